@@ -1,0 +1,1 @@
+"""Moorage: a Kubernetes control plane for GPUs and NPUs."""

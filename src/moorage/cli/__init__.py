@@ -1,0 +1,1 @@
+"""The `moorage` command. Each module here is one subcommand."""

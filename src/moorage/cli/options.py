@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option("--kubeconfig", help="Default: $KUBECONFIG, then ~/.kube/config, then the pod's service account."),
+]
+Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context. Default: its current one.")]
+Output = Annotated[Format, typer.Option("--output", "-o", help="Text for people, or JSON for programs.")]

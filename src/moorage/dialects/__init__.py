@@ -1,0 +1,1 @@
+"""Codecs between Kubernetes objects and the model."""

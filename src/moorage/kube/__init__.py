@@ -1,0 +1,1 @@
+"""A small Kubernetes client: credentials, verbs, informers and leases."""

@@ -1,0 +1,92 @@
+"""Accelerators, what containers ask of them, and what they are granted."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+WHOLE_CORES = 100
+
+
+class Kind(Struct, frozen=True, order=True, cache_hash=True):
+    """A family of devices that can stand in for one another, such as one vendor's GPUs."""
+
+    name: str
+    noun: str  # What messages call one: "GPU".
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    id: str
+    index: int
+    kind: Kind
+    model: str
+    memory_mib: int
+    slots: int  # How many containers may share it.
+    cores: int = WHOLE_CORES
+    numa: int = 0
+    healthy: bool = True
+    # Known only as one of a count. The kubelet picks such devices, so they are given whole and never named.
+    anonymous: bool = False
+
+
+class DeviceSelector(Struct, frozen=True, kw_only=True, cache_hash=True):
+    """Which device models will do. An empty field constrains nothing."""
+
+    models: frozenset[str] = frozenset()  # Exact names.
+    model_words: frozenset[str] = frozenset()  # Lower-case text, one of which the name must contain.
+    barred_model_words: frozenset[str] = frozenset()
+
+    def accepts(self, model: str) -> bool:
+        if self.models and model not in self.models:
+            return False
+        lowered = model.lower()
+        if self.model_words and not any(word in lowered for word in self.model_words):
+            return False
+        return not any(word in lowered for word in self.barred_model_words)
+
+
+ANY_DEVICE = DeviceSelector()
+
+
+class Role(Enum):
+    """When a container runs, which decides whose shares add up."""
+
+    INIT = "init"  # Alone but for earlier sidecars, before the apps.
+    SIDECAR = "sidecar"  # From its turn among the init containers to the end.
+    APP = "app"
+
+
+class Ask(Struct, frozen=True, kw_only=True, cache_hash=True):
+    """One container's wish for `count` distinct devices. Memory and cores apply to each."""
+
+    container: str = "main"
+    role: Role = Role.APP
+    kind: Kind
+    count: int = 1
+    memory_mib: int = 0  # 0 leaves the size to `memory_percent`.
+    memory_percent: int = 100
+    cores: int = 0  # 0 reserves none; WHOLE_CORES asks for the device alone.
+    selector: DeviceSelector = ANY_DEVICE
+
+    def memory_on(self, device_mib: int) -> int:
+        # Never 0: the libraries that enforce a limit read 0 as unlimited.
+        return self.memory_mib or max(1, device_mib * self.memory_percent // 100)
+
+    @property
+    def wants_whole(self) -> bool:
+        return not self.memory_mib and self.memory_percent == 100
+
+
+class Share(Struct, frozen=True):
+    """One container's part of one device."""
+
+    device: str
+    memory_mib: int
+    cores: int
+
+
+class Grant(Struct, frozen=True):
+    """The devices that one container may use."""
+
+    container: str
+    role: Role
+    shares: tuple[Share, ...]

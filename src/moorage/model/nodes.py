@@ -1,0 +1,24 @@
+"""A node as placement sees it."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from moorage.model.devices import Device
+from moorage.model.rules import Taint
+
+# Resources are whole numbers: CPU in thousandths of a core, all others in Kubernetes' base unit (bytes for memory).
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+MIB = 2**20
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str
+    allocatable: Mapping[str, int]
+    devices: tuple[Device, ...] = ()
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    device_fault: str = ""  # Why its devices are unknown, if its inventory cannot be read.

@@ -1,0 +1,1 @@
+"""The placement engine: pure decisions over an incremental ledger."""

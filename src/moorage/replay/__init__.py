@@ -1,0 +1,1 @@
+"""Runs a recorded workload through the placement engine."""

@@ -1,0 +1,1 @@
+"""A real control plane with a simulated fleet, on one machine."""
