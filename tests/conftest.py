@@ -1,0 +1,17 @@
+import pytest
+
+from moorage.sandbox.binaries import find_binaries
+from moorage.sandbox.control_plane import ControlPlane
+
+
+@pytest.fixture(scope="session")
+def binaries():
+    """etcd and Kubernetes: from $MOORAGE_KUBE_BIN, or fetched once into the user's cache."""
+    return find_binaries()
+
+
+@pytest.fixture(scope="session")
+def control_plane(binaries):
+    """A real API server with no controllers. Every test shares it, so each removes what it creates."""
+    with ControlPlane(binaries, controllers=False) as plane:
+        yield plane
