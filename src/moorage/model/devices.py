@@ -5,6 +5,7 @@ from enum import Enum
 from msgspec import Struct
 
 WHOLE_CORES = 100
+MAX_DEVICES = 1024  # On one node.
 
 
 class Kind(Struct, frozen=True, order=True, cache_hash=True):

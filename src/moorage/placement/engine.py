@@ -1,0 +1,94 @@
+"""Chooses a node and devices for each request. The scheduler, `why` and `replay` all decide through this class."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.model.nodes import Node
+from moorage.model.requests import Booking, Policy, Request
+from moorage.placement.demand import Demand
+from moorage.placement.fit import fit
+from moorage.placement.gaps import GapMarket
+from moorage.placement.kernel import NO_FIT, PriceList, Shape
+from moorage.placement.ledger import Ledger
+from moorage.placement.preferences import PREFERENCES
+from moorage.placement.prices import quote
+from moorage.placement.scores import Scores
+
+# New prices void every cached cost, so a larger cluster waits for more decisions between refreshes.
+_REFRESH_INTERVAL, _REFRESH_INTERVAL_PER_NODE = 500, 0.4
+
+
+class Engine:
+    def __init__(self, policy: Policy = Policy.PRICED) -> None:
+        self.policy = policy
+        self.ledger = Ledger()
+        self._scores = Scores(self.ledger, policy)
+        self._demand = Demand()
+        self._market = GapMarket()
+        self._prices: PriceList | None = None
+        self._decisions = self._refresh_at = 0
+        self._placements = self._departures = 0  # Since the last refresh.
+
+    def set_node(self, node: Node) -> bool:
+        """Add or update a node. Returns whether anything changed."""
+        return self.ledger.set_node(node)
+
+    def remove_node(self, name: str) -> None:
+        self.ledger.remove_node(name)
+
+    def observe(self, request: Request) -> None:
+        """Learn from an arrival. Call once per pod, whether or not it is placed."""
+        self._demand.observe(request)
+
+    def book(self, key: str, booking: Booking) -> None:
+        self._placements += key not in self.ledger.bookings
+        self.ledger.book(key, booking)
+
+    def release(self, key: str) -> Booking | None:
+        booking = self.ledger.release(key)
+        self._departures += booking is not None
+        return booking
+
+    def choose(self, request: Request, among: NDArray[np.intp] | None = None) -> Booking | None:
+        """The best place for a request, on any node or one of the rows `among`. Books nothing.
+
+        None means that it fits nowhere: a request that fits is never refused.
+        """
+        self._decisions += 1
+        shape = self.score(request)
+        costs, prefer = shape.costs, PREFERENCES[request.policy or self.policy]
+        if among is not None and not len(among):
+            return None
+        while True:
+            row = int(costs.argmin() if among is None else among[costs[among].argmin()])
+            if costs[row] == NO_FIT:
+                return None
+            if booking := fit(self.ledger.rows[row], request, prefer, shape.first_picks.item(row)):
+                return booking
+            costs[row] = NO_FIT
+
+    def has_room(self, request: Request, nodes: Iterable[str]) -> bool:
+        """Whether any of a few nodes has the resources and devices for a request, its node rules aside."""
+        books = filter(None, map(self.ledger.nodes.get, nodes))
+        return any(fit(book, request, PREFERENCES[request.policy or self.policy]) for book in books)
+
+    def score(self, request: Request) -> Shape:
+        """The request's current cost on every row of the ledger."""
+        prices = self._prices
+        if (
+            prices is None
+            or self._decisions >= self._refresh_at
+            or len(prices.scarcity) != len(self.ledger.table.models)
+        ):
+            prices = self._prices = self._refresh()
+        return self._scores.current(request, prices)
+
+    def _refresh(self) -> PriceList:
+        churn = min(1.0, self._departures / max(self._placements, 1))
+        self._placements = self._departures = 0
+        longest = max(_REFRESH_INTERVAL, int(_REFRESH_INTERVAL_PER_NODE * len(self.ledger.nodes)))
+        self._refresh_at = self._decisions + min(longest, max(1, self._decisions // 2))
+        self.ledger.table.arrays.nodes["valued_at"] = -1
+        return quote(self.ledger.table, self._demand, self._market, churn)

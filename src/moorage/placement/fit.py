@@ -1,0 +1,207 @@
+"""Whether a request fits one node, and on which devices. Exact, and the last word on both."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from moorage.model.devices import WHOLE_CORES, Ask, Grant, Kind, Role, Share
+from moorage.model.requests import Booking, Request
+from moorage.placement.books import NO_LOAD, DeviceBook, Load, NodeBook
+from moorage.placement.misses import Cause, Miss
+
+# Assignments tried for one pod on one node. Only pods with many device-holding containers come near it.
+SEARCH_LIMIT = 2000
+
+# A sort key over devices, given the ask and what the same pod already holds of the device. The least is tried first.
+Preference = Callable[[DeviceBook, Ask, Load], Any]
+_Picks = dict[int, Sequence[DeviceBook]]  # By index among the request's asks.
+
+
+def fit(book: NodeBook, request: Request, prefer: Preference, first_pick: int = -1) -> Booking | None:
+    """Book nothing, but say what the pod would hold here. Its node rules are for the caller to check."""
+    if book.closed or next(_node_misses(book, request), None):
+        return None
+    asks = request.asks
+    if not asks:
+        return Booking(node=book.node.name, resources=request.resources, ports=request.ports)
+    if (
+        first_pick >= 0
+        and len(asks) == asks[0].count == 1
+        and not device_miss(book, book.devices[first_pick], asks[0], NO_LOAD)
+    ):
+        return _booking(book, request, {0: (book.devices[first_pick],)})
+    picks = _Search(book, asks, prefer).run()
+    return None if isinstance(picks, Miss) else _booking(book, request, picks)
+
+
+def misses(book: NodeBook, request: Request, prefer: Preference) -> list[Miss]:
+    """Everything that `fit` would refuse this node for, devices first."""
+    if book.closed:
+        return [Miss(Cause.UNREADABLE_POD, subject=book.closed)]
+    miss = next(filter(None, (_ask_miss(book, ask) for ask in request.asks)), None)
+    if miss is None and len(request.asks) > 1:
+        picks = _Search(book, request.asks, prefer).run()
+        miss = picks if isinstance(picks, Miss) else None
+    return ([miss] if miss else []) + list(_node_misses(book, request))
+
+
+def device_miss(book: NodeBook, used: DeviceBook, ask: Ask, own: Load) -> Miss | None:
+    """Why one device cannot serve an ask, given what the same pod holds of it at the same time."""
+    device = used.device
+    if device.kind != ask.kind:
+        return Miss(Cause.TOO_FEW_DEVICES)
+    if not ask.selector.accepts(device.model):
+        return Miss(Cause.MODEL, subject=device.model)
+    if device.anonymous and not ask.wants_whole:
+        return Miss(Cause.WHOLE_ONLY)
+    if book.closed_kinds and ask.kind in book.closed_kinds:
+        return Miss(Cause.UNACCOUNTED_DEVICES, subject=book.closed_kinds[ask.kind])
+    if not device.healthy:
+        return Miss(Cause.UNHEALTHY, subject=device.id)
+    tenants = used.tenants + own.tenants
+    if device.anonymous:
+        return Miss(Cause.DEVICE_TAKEN, 1, 1) if tenants else None
+    memory = ask.memory_on(device.memory_mib)
+    if (short := used.memory_mib + own.memory_mib + memory - device.memory_mib) > 0:
+        return Miss(Cause.DEVICE_MEMORY, short, memory)
+    if used.sole_tenants or own.sole_tenants:
+        return Miss(Cause.DEVICE_TAKEN, 1, 1)
+    cores = max(ask.cores, 1)  # Reserving none is no use on a device that has none left.
+    if (short := used.cores + own.cores + cores - device.cores) > 0:
+        return Miss(Cause.DEVICE_CORES, short, cores)
+    if tenants and ask.cores >= WHOLE_CORES:
+        return Miss(Cause.DEVICE_SHARED, 1, 1)
+    return Miss(Cause.DEVICE_SLOTS, 1, 1) if tenants >= device.slots else None
+
+
+def _node_misses(book: NodeBook, request: Request) -> Iterator[Miss]:
+    for port in request.ports:
+        if any(map(port.clashes_with, book.ports)):
+            yield Miss(Cause.HOST_PORT, subject=f"{port.port}/{port.protocol}")
+    for name, amount in request.resources:
+        if (short := amount - book.free.get(name, 0)) > 0:
+            yield Miss(Cause.RESOURCE, short, amount, name)
+
+
+def _ask_miss(book: NodeBook, ask: Ask) -> Miss | None:
+    """The miss of the nearest device that does not serve, if too few do."""
+    refusals = [miss for used in book.devices if (miss := device_miss(book, used, ask, NO_LOAD))]
+    found = len(book.devices) - len(refusals)
+    if found >= ask.count:
+        return None
+    present = len(book.devices) - sum(miss.cause is Cause.TOO_FEW_DEVICES for miss in refusals)
+    if not present and book.node.device_fault:
+        return Miss(Cause.UNREADABLE_INVENTORY, subject=book.node.device_fault, ask=ask)
+    if present < ask.count:
+        return Miss(Cause.TOO_FEW_DEVICES, ask=ask, found=present)
+    nearest = min(refusals, key=lambda miss: (miss.distance, -miss.cause))
+    return Miss(nearest.cause, nearest.short, nearest.wanted, nearest.subject, ask, found)
+
+
+def _booking(book: NodeBook, request: Request, picks: _Picks) -> Booking:
+    grants = []
+    unnamed: dict[Kind, set[int]] = {}
+    for index, ask in enumerate(request.asks):
+        shares = []
+        for used in picks[index]:
+            if used.device.anonymous:
+                unnamed.setdefault(ask.kind, set()).add(used.position)
+            else:
+                shares.append(Share(used.device.id, ask.memory_on(used.device.memory_mib), ask.cores))
+        if shares:
+            grants.append(Grant(ask.container, ask.role, tuple(shares)))
+    return Booking(
+        node=book.node.name,
+        resources=request.resources,
+        ports=request.ports,
+        grants=tuple(grants),
+        unnamed=tuple(sorted((kind, len(taken)) for kind, taken in unnamed.items())) if unnamed else (),
+    )
+
+
+class _Search:
+    """Depth-first search for devices, largest containers first.
+
+    Init containers come last. They run one at a time, so each needs only to fit beside the sidecars before it.
+    """
+
+    def __init__(self, book: NodeBook, asks: Sequence[Ask], prefer: Preference) -> None:
+        self._book = book
+        self._asks = asks
+        self._prefer = prefer
+        self._picks: _Picks = {}
+        self._steps = 0
+        self._inits = [index for index, ask in enumerate(asks) if ask.role is Role.INIT]
+        self._lasting = [index for index, ask in enumerate(asks) if ask.role is not Role.INIT]
+        if len(self._lasting) > 1:
+            largest = max((used.device.memory_mib for used in book.devices), default=0)
+            self._lasting.sort(key=lambda index: (-asks[index].memory_on(largest), -asks[index].cores))
+
+    def run(self) -> _Picks | Miss:
+        if self._place_lasting(0):
+            return self._picks
+        cause = Cause.SEARCH_LIMIT if self._steps > SEARCH_LIMIT else Cause.CONTAINERS_TOGETHER
+        return Miss(cause, ask=self._asks[0])
+
+    def _place_lasting(self, depth: int) -> bool:
+        if depth == len(self._lasting):
+            return all(map(self._place_init, self._inits))
+        index = self._lasting[depth]
+        held = self._held(self._lasting[:depth])
+        for choice in self._choices(self._candidates(self._asks[index], held), self._asks[index].count, held):
+            self._steps += 1
+            if self._steps > SEARCH_LIMIT:
+                return False
+            self._picks[index] = sorted(choice, key=lambda used: used.position)
+            if self._place_lasting(depth + 1):
+                return True
+        return False
+
+    def _place_init(self, index: int) -> bool:
+        ask = self._asks[index]
+        candidates = self._candidates(ask, self._held([other for other in self._lasting if other < index]))
+        # On a device that the pod holds anyway, only the excess over its other containers is charged.
+        reused = {
+            used for other in (*self._lasting, *self._inits[: self._inits.index(index)]) for used in self._picks[other]
+        }
+        candidates.sort(key=lambda used: used not in reused)
+        self._picks[index] = sorted(candidates[: ask.count], key=lambda used: used.position)
+        return len(candidates) >= ask.count
+
+    def _held(self, indexes: Sequence[int]) -> dict[DeviceBook, Load]:
+        held: dict[DeviceBook, Load] = {}
+        for index in indexes:
+            ask = self._asks[index]
+            for used in self._picks[index]:
+                held[used] = held.get(used, NO_LOAD).plus(ask.memory_on(used.device.memory_mib), ask.cores)
+        return held
+
+    def _candidates(self, ask: Ask, held: Mapping[DeviceBook, Load]) -> list[DeviceBook]:
+        book = self._book
+        candidates = [used for used in book.devices if not device_miss(book, used, ask, held.get(used, NO_LOAD))]
+        candidates.sort(key=lambda used: self._prefer(used, ask, held.get(used, NO_LOAD)))
+        return candidates
+
+    def _choices(
+        self, candidates: Sequence[DeviceBook], count: int, held: Mapping[DeviceBook, Load]
+    ) -> Iterator[Sequence[DeviceBook]]:
+        """Sets of `count` candidates, the preferred first, skipping those that only swap interchangeable devices."""
+        if len(candidates) < count:
+            return
+        yield candidates[:count]
+        groups: dict[object, list[DeviceBook]] = {}
+        for used in candidates:
+            device = used.device
+            state = (device.model, device.memory_mib, device.cores, device.slots, used.memory_mib, used.cores)
+            groups.setdefault(used if used in held else (*state, used.tenants), []).append(used)
+        yield from _draws(list(groups.values()), count)
+
+
+def _draws(groups: Sequence[Sequence[DeviceBook]], count: int) -> Iterator[list[DeviceBook]]:
+    """Every way to draw `count` devices when only the number from each group matters."""
+    if count == 0:
+        yield []
+    elif sum(map(len, groups)) >= count:
+        for first, group in enumerate(groups):
+            for taken in range(min(count, len(group)), 0, -1):
+                for rest in _draws(groups[first + 1 :], count - taken):
+                    yield [*group[:taken], *rest]

@@ -1,0 +1,64 @@
+"""Who holds what, across the cluster.
+
+The books hold the exact accounts. The table and the label index mirror them as arrays, and every change updates
+all three in time proportional to the change. Nodes and bookings may arrive in any order.
+"""
+
+from moorage.model.nodes import Node
+from moorage.model.requests import Booking
+from moorage.placement.books import NodeBook
+from moorage.placement.labels import LabelIndex
+from moorage.placement.table import Table
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeBook] = {}
+        self.rows: dict[int, NodeBook] = {}
+        self.bookings: dict[str, Booking] = {}
+        self.table = Table()
+        self.labels = LabelIndex()
+        self._by_node: dict[str, dict[str, Booking]] = {}  # Also for nodes that are not known now.
+
+    def set_node(self, node: Node) -> bool:
+        """Add or update a node, keeping its bookings. Returns whether anything changed."""
+        old = self.nodes.get(node.name)
+        if old and old.node == node:
+            return False
+        row = old.row if old else self.table.take_row()
+        book = self.nodes[node.name] = self.rows[row] = NodeBook(node, row, self._by_node.setdefault(node.name, {}))
+        self.table.write_node(book)
+        self.labels.set_node(row, node)
+        return True
+
+    def remove_node(self, name: str) -> None:
+        """Forget a node. Its bookings count again if it returns."""
+        if book := self.nodes.pop(name, None):
+            del self.rows[book.row]
+            self.table.free_row(book.row)
+            if not book.bookings:
+                del self._by_node[name]
+
+    def book(self, key: str, booking: Booking) -> None:
+        """Record a booking, in place of any under that key. Nothing checks that it fits."""
+        if key in self.bookings:
+            self.release(key)
+        self.bookings[key] = booking
+        if book := self.nodes.get(booking.node):
+            book.bookings[key] = booking
+            self.table.write_usage(book, booking.resources, book.apply(booking, 1))
+        else:
+            self._by_node.setdefault(booking.node, {})[key] = booking
+
+    def release(self, key: str) -> Booking | None:
+        """Drop a booking, if there is one, and return it."""
+        booking = self.bookings.pop(key, None)
+        if booking is None:
+            return None
+        neighbours = self._by_node[booking.node]
+        del neighbours[key]
+        if book := self.nodes.get(booking.node):
+            self.table.write_usage(book, booking.resources, book.apply(booking, -1))
+        elif not neighbours:
+            del self._by_node[booking.node]
+        return booking

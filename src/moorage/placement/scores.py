@@ -1,0 +1,82 @@
+"""Each request's cost on every node, kept between decisions and redone only for nodes that changed."""
+
+from collections import OrderedDict
+
+import numpy as np
+
+from moorage.model.devices import MAX_DEVICES, Role
+from moorage.model.nodes import CPU, MEMORY
+from moorage.model.requests import Policy, Request
+from moorage.placement import kernel
+from moorage.placement.ledger import Ledger
+from moorage.placement.table import CPU_COLUMN, DEVICE
+
+_POLICY_CODES = {Policy.PRICED: kernel.PRICED, Policy.BINPACK: kernel.BINPACK, Policy.SPREAD: kernel.SPREAD}
+_MAX_CELLS = 4_000_000  # Requests times nodes, at 7 bytes each.
+_MAX_REQUESTS = 2048
+_MORE_THAN_ANY_NODE_HAS = np.iinfo(np.int64).max
+
+
+class _Entry:
+    __slots__ = ("labels_version", "prices", "scored_until", "shape")
+
+    def __init__(self, shape: kernel.Shape, labels_version: int) -> None:
+        self.shape = shape
+        self.labels_version = labels_version
+        self.prices: kernel.PriceList | None = None
+        self.scored_until = -1
+
+
+class Scores:
+    def __init__(self, ledger: Ledger, default_policy: Policy) -> None:
+        self._ledger = ledger
+        self._default_policy = default_policy
+        self._entries: OrderedDict[Request, _Entry] = OrderedDict()  # Least recently used first.
+        self._layout = ledger.table.layout
+        self._scratch = np.zeros(MAX_DEVICES, DEVICE)
+
+    def current(self, request: Request, prices: kernel.PriceList) -> kernel.Shape:
+        """The request's costs as of now. A caller may set a cost to NO_FIT, which stands until that node changes."""
+        table, labels = self._ledger.table, self._ledger.labels
+        if self._layout != table.layout:
+            self._entries.clear()
+            self._layout = table.layout
+        entry = self._entries.get(request) or self._add(request)
+        self._entries.move_to_end(request)
+        shape = entry.shape
+        if entry.labels_version != labels.version:
+            shape.verdicts[:] = labels.verdicts(request.rules, len(shape.verdicts))
+            entry.labels_version = labels.version
+        if entry.prices is not prices and shape.policy == kernel.PRICED:
+            entry.prices, entry.scored_until = prices, -1
+        if entry.scored_until != table.clock:
+            kernel.rescore(shape, table.arrays, prices, self._scratch, entry.scored_until, table.clock)
+            entry.scored_until = table.clock
+        return shape
+
+    def _add(self, request: Request) -> _Entry:
+        rows = len(self._ledger.table.arrays.nodes)
+        while len(self._entries) >= min(_MAX_REQUESTS, max(_MAX_CELLS // rows, 1)):
+            self._entries.popitem(last=False)
+        entry = self._entries[request] = _Entry(self._shape(request, rows), self._ledger.labels.version)
+        return entry
+
+    def _shape(self, request: Request, rows: int) -> kernel.Shape:
+        table, amounts = self._ledger.table, dict(request.resources)
+        resources = [
+            (CPU_COLUMN, _MORE_THAN_ANY_NODE_HAS) if (column := table.column(name)) is None else (column, amount)
+            for name, amount in request.resources
+        ]
+        asks = [(a.count, a.memory_mib, a.memory_percent, a.cores, a.role is not Role.INIT) for a in request.asks]
+        suits = [[model.suits(ask) for model in table.models] for ask in request.asks]
+        return kernel.Shape(
+            policy=_POLICY_CODES[request.policy or self._default_policy],
+            cpu=amounts.get(CPU, 0),
+            memory=amounts.get(MEMORY, 0),
+            resources=np.array(resources, np.int64).reshape(-1, 2),
+            asks=np.array(asks, kernel.ASK),
+            suits=np.array(suits, np.bool_).reshape(len(asks), len(table.models)),
+            verdicts=self._ledger.labels.verdicts(request.rules, rows),
+            costs=np.empty(rows, np.float32),
+            first_picks=np.full(rows, -1, np.int16),
+        )
