@@ -1,0 +1,177 @@
+"""Follows a collection for ever: list, watch, and make good whatever a broken watch missed."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar, TypeVarTuple
+
+from moorage.kube.client import Client
+from moorage.kube.decoding import Bookmark, Event, Unreadable
+from moorage.kube.errors import ApiError, Expired, KubeError, NotFound, Unreachable
+from moorage.kube.resources import Ref, Resource
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE_SECONDS = 0.1
+LONGEST_PAUSE_SECONDS = 5.0
+
+_ABSENT = (403, 404)
+_BUSY = (429, 500, 502, 503)  # Not 504, which is also the answer to a version that the server has never seen.
+
+
+class Metadata(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def uid(self) -> str: ...
+    @property
+    def resource_version(self) -> str: ...
+
+
+class HasMetadata(Protocol):
+    @property
+    def metadata(self) -> Metadata: ...
+
+
+T = TypeVar("T", bound=HasMetadata)
+Arguments = TypeVarTuple("Arguments")
+
+
+class Informer(Generic[T]):
+    """Tells its callbacks about each object's latest state. It keeps only identities and versions.
+
+    Callbacks run one at a time on the event loop and must not block. For any one name they come in order:
+    `on_change` or `on_unreadable` for each new version seen, then `on_delete` once when the object goes or stops
+    matching, always before a successor of the same name appears. Versions can be skipped, never repeated.
+
+    With `optional`, a resource that is not installed or not permitted counts as empty until that changes.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        type: type[T],
+        *,
+        on_change: Callable[[T], None],
+        on_delete: Callable[[Ref], None],
+        on_unreadable: Callable[[Ref, bytes, str], None],
+        namespace: str | None = None,
+        label_selector: str = "",
+        field_selector: str = "",
+        optional: bool = False,
+    ) -> None:
+        self.synced = asyncio.Event()  # Set once the first list has been delivered whole.
+        self.available = False  # Whether the latest list found the resource.
+        self._client = client
+        self._resource = resource
+        self._type = type
+        self._on_change = on_change
+        self._on_delete = on_delete
+        self._on_unreadable = on_unreadable
+        self._namespace = namespace
+        self._selectors = {"label_selector": label_selector, "field_selector": field_selector}
+        self._optional = optional
+        self._known: dict[tuple[str, str], tuple[str, str]] = {}  # (namespace, name): (uid, version)
+        self._version = ""  # Where the next watch starts. Empty when a list must come first.
+
+    async def run(self) -> None:
+        pause = FIRST_PAUSE_SECONDS
+        while True:
+            if not self._version:
+                await self._list()
+            if self._version and await self._watch():
+                pause = FIRST_PAUSE_SECONDS
+            else:
+                await self._client.clock.sleep(pause)
+                pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    async def _list(self) -> None:
+        try:
+            listed, self._version = await self._deliver_pages()
+            self.available = True
+        except KubeError as error:
+            if not self._is_absent(error):
+                self._report("cannot list", error)
+                return
+            log.debug("doing without %s: %s", self._resource, error)
+            listed, self.available = set(), False
+        for key in [key for key in self._known if key not in listed]:
+            self._forget(key)
+        self.synced.set()
+
+    async def _deliver_pages(self) -> tuple[set[tuple[str, str]], str]:
+        listed, version = set(), ""
+        pages = self._client.pages(self._resource, type=self._type, namespace=self._namespace, **self._selectors)
+        async for page in pages:
+            listed.update([self._observe(item) for item in page.items])
+            version = page.resource_version
+            await asyncio.sleep(0)
+        return listed, version
+
+    async def _watch(self) -> bool:
+        """Watch until it ends, and say whether it worked well enough to go on without a pause."""
+        clock = self._client.clock
+        began, first_version, resumable = clock.monotonic(), self._version, True
+        try:
+            await self._client.watch(
+                self._resource,
+                type=self._type,
+                resource_version=self._version,
+                on_event=self._apply,
+                namespace=self._namespace,
+                **self._selectors,
+            )
+        except KubeError as error:
+            self._report("lost the watch of", error)
+            resumable = isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status in _BUSY)
+        worked = self._version != first_version or clock.monotonic() - began >= LONGEST_PAUSE_SECONDS
+        if not resumable:
+            self._version = ""
+        return worked
+
+    def _apply(self, event: Event[T] | Event[Unreadable] | Bookmark) -> None:
+        if isinstance(event, Bookmark):
+            self._version = event.resource_version
+            return
+        metadata = event.object.metadata
+        if event.type == "DELETED":
+            self._forget((metadata.namespace, metadata.name))
+        else:
+            self._observe(event.object)
+        self._version = metadata.resource_version
+
+    def _observe(self, item: T | Unreadable) -> tuple[str, str]:
+        metadata = item.metadata
+        key, state = (metadata.namespace, metadata.name), (metadata.uid, metadata.resource_version)
+        known = self._known.get(key)
+        if known == state:
+            return key
+        if known is not None and known[0] != metadata.uid:
+            self._forget(key)
+        self._known[key] = state
+        if isinstance(item, Unreadable):
+            self._call(key, self._on_unreadable, item.ref, item.raw, item.error)
+        else:
+            self._call(key, self._on_change, item)
+        return key
+
+    def _forget(self, key: tuple[str, str]) -> None:
+        if known := self._known.pop(key, None):
+            self._call(key, self._on_delete, Ref(*key, uid=known[0]))
+
+    def _call(self, key: tuple[str, str], callback: Callable[[*Arguments], None], *arguments: *Arguments) -> None:
+        try:
+            callback(*arguments)
+        except Exception:
+            fields = {"resource": str(self._resource), "object": str(Ref(*key, uid=""))}
+            log.exception("failed to handle a change", extra=fields)
+
+    def _is_absent(self, error: KubeError) -> bool:
+        return self._optional and isinstance(error, ApiError) and error.status in _ABSENT
+
+    def _report(self, problem: str, error: KubeError) -> None:
+        routine = isinstance(error, Expired) or (self._optional and isinstance(error, NotFound))
+        log.log(logging.INFO if routine else logging.WARNING, "%s %s: %s", problem, self._resource, error)
