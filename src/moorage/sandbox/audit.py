@@ -1,0 +1,109 @@
+"""Checks the demo's outcome from the stored pods alone. It shares no code with the scheduler that it checks."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import Struct, field
+
+from moorage.kube.resources import PODS
+from moorage.model.errors import MoorageError
+from moorage.sandbox.fleet import NodeSpec
+from moorage.sandbox.lifecycle import Pod
+from moorage.sandbox.sandbox import Sandbox
+from moorage.sandbox.workload import ITEM, Fate, Item
+
+_SETTLE_SECONDS = 120
+
+
+class Share(Struct):
+    id: str
+    memory_mib: int = field(name="memoryMiB")
+    cores: int = 0
+
+
+class _Grant(Struct):
+    containers: dict[str, list[Share]] = {}
+
+
+async def settled_pods(box: Sandbox, items: Sequence[Item]) -> list[Pod]:
+    """Wait until every item's pods have met their fate, and return them."""
+    pods: list[Pod] = []
+
+    async def all_settled() -> bool:
+        pods[:] = await box.client.list(PODS, type=Pod)
+        return not unsettled(items, pods)
+
+    if not await box.wait_for(all_settled, seconds=_SETTLE_SECONDS):
+        raise MoorageError(f"after {_SETTLE_SECONDS} seconds:\n  " + "\n  ".join(unsettled(items, pods)))
+    return pods
+
+
+def unsettled(items: Sequence[Item], pods: Sequence[Pod]) -> list[str]:
+    """A line for each item whose pods have not all met their fate yet."""
+    lines = []
+    for item in items:
+        settled = sum(_has_met(item.fate, pod) for pod in pods if pod.metadata.labels.get(ITEM) == item.name)
+        if settled != item.replicas:
+            lines.append(f"{item.name} has {settled} pods {item.fate}, and should have {item.replicas}")
+    return lines
+
+
+def violations(items: Sequence[Item], fleet: Sequence[NodeSpec], pods: Sequence[Pod]) -> list[str]:
+    """A line for each grant that differs from its request, and for each GPU that is over-committed."""
+    requests = {item.name: item for item in items}
+    homes = {device: node for node in fleet for device in node.device_ids()}
+    lines = []
+    for pod in pods:
+        if pod.spec.node_name:
+            faults = _grant_faults(requests[pod.metadata.labels[ITEM]], pod, homes)
+            lines += [f"{pod.metadata.name} {fault}" for fault in faults]
+    for device, shares in shares_by_device(pods).items():
+        if device in homes:
+            lines += [f"{device} {fault}" for fault in _overcommits(homes[device], shares)]
+    return lines
+
+
+def shares_by_device(pods: Sequence[Pod]) -> dict[str, list[Share]]:
+    """What the running pods hold."""
+    held = defaultdict(list)
+    for pod in pods:
+        if pod.status.phase == "Running":
+            for share in _shares(pod):
+                held[share.id].append(share)
+    return held
+
+
+def _has_met(fate: Fate, pod: Pod) -> bool:
+    if fate is Fate.WAITS:
+        return any(c.type == "PodScheduled" and c.status == "False" and c.message for c in pod.status.conditions)
+    return pod.status.phase == fate
+
+
+def _shares(pod: Pod) -> list[Share]:
+    grant = msgspec.json.decode(pod.metadata.annotations.get("moorage.dev/grant", "{}"), type=_Grant)
+    return [share for shares in grant.containers.values() for share in shares]
+
+
+def _grant_faults(item: Item, pod: Pod, homes: dict[str, NodeSpec]) -> Iterator[str]:
+    shares = _shares(pod)
+    if (count := len({share.id for share in shares})) != item.gpus:
+        yield f"asked for {item.gpus} GPUs and got {count}"
+    for share in shares:
+        home = homes.get(share.id)
+        if home is None or home.name != pod.spec.node_name:
+            yield f"got {share.id}, which is not on {pod.spec.node_name}"
+        elif share.memory_mib != (wanted := item.gpu_memory_mib or home.device_memory_mib):
+            yield f"asked for {wanted} MiB and got {share.memory_mib}"
+        elif item.gpu_cores and share.cores != item.gpu_cores:
+            yield f"asked for {item.gpu_cores} cores and got {share.cores}"
+
+
+def _overcommits(node: NodeSpec, shares: Sequence[Share]) -> Iterator[str]:
+    for unit, used, limit in (
+        ("MiB", sum(share.memory_mib for share in shares), node.device_memory_mib),
+        ("cores", sum(share.cores for share in shares), 100),
+        ("slots", len(shares), node.slots),
+    ):
+        if used > limit:
+            yield f"has {used} of its {limit} {unit} granted"

@@ -1,0 +1,111 @@
+"""A whole cluster on one machine: a real control plane, a simulated fleet and Moorage's scheduler."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack
+from http import HTTPStatus
+from pathlib import Path
+from typing import Self
+
+import aiohttp
+
+from moorage.kube.client import Client, connect
+from moorage.sandbox.binaries import Binaries
+from moorage.sandbox.control_plane import POLL_SECONDS, START_SECONDS, ControlPlane
+from moorage.sandbox.fleet import NodeSpec, create_nodes
+from moorage.sandbox.kubelet import SimulatedKubelet
+from moorage.sandbox.processes import LOOPBACK, Process, free_port
+
+
+class Sandbox:
+    """A context that is entered once the scheduler leads and knows the whole fleet.
+
+    `controllers` adds the controller manager and kube-scheduler. `simulate_pods` adds the simulated kubelet;
+    without it, bound pods stay Pending.
+    """
+
+    kubeconfig: Path
+    client: Client
+    scheduler: Process
+    scheduler_url: str  # Serves /metrics.
+
+    def __init__(
+        self,
+        binaries: Binaries,
+        fleet: Iterable[NodeSpec],
+        *,
+        controllers: bool = True,
+        simulate_pods: bool = True,
+        scheduler_args: Sequence[str] = (),
+    ) -> None:
+        self.control_plane = ControlPlane(binaries, controllers=controllers)
+        self._fleet = fleet
+        self._controllers = controllers
+        self._simulate_pods = simulate_pods
+        self._scheduler_args = scheduler_args
+        self._kubelet: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.control_plane)
+            self.kubeconfig = self.control_plane.kubeconfig
+            self.client = await stack.enter_async_context(connect(self.kubeconfig))
+            # Nodes come first, so that the scheduler's first list holds them all.
+            await create_nodes(self.client, self._fleet)
+            self._start_scheduler()
+            if self._controllers:
+                self.control_plane.start_kube_scheduler()
+            if self._simulate_pods:
+                self._kubelet = asyncio.create_task(SimulatedKubelet(self.client).run())
+                stack.push_async_callback(_cancel, self._kubelet)
+            if not await self.wait_for(self._scheduler_leads, seconds=START_SECONDS):
+                raise self.scheduler.failure(f"was not leading after {START_SECONDS} seconds")
+            self._cleanup = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    def check(self) -> None:
+        """Raise if any part of the sandbox has died."""
+        self.control_plane.processes.check()
+        if self._kubelet and self._kubelet.done():
+            self._kubelet.result()
+
+    async def wait_for(self, condition: Callable[[], Awaitable[bool]], *, seconds: float) -> bool:
+        """Poll `condition`, and say whether it came true in time. Raises as soon as `check` does."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.check()
+            if await condition():
+                return True
+            await asyncio.sleep(POLL_SECONDS)
+        return False
+
+    async def serve_forever(self) -> None:
+        """Wait until cancelled, or until a part of the sandbox dies."""
+        while True:
+            self.check()
+            await asyncio.sleep(1)
+
+    def _start_scheduler(self) -> None:
+        address = f"{LOOPBACK}:{free_port()}"
+        self.scheduler_url = f"http://{address}"
+        argv = [sys.executable, "-m", "moorage", "scheduler", "--kubeconfig", str(self.kubeconfig), "--listen", address]
+        self.scheduler = self.control_plane.processes.start("moorage-scheduler", [*argv, *self._scheduler_args])
+
+    async def _scheduler_leads(self) -> bool:
+        try:
+            async with aiohttp.request(
+                "GET", f"{self.scheduler_url}/leader", timeout=aiohttp.ClientTimeout(5)
+            ) as reply:
+                return reply.status == HTTPStatus.OK
+        except (aiohttp.ClientError, TimeoutError):
+            return False
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
