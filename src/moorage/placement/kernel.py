@@ -15,6 +15,7 @@ from moorage.placement.compiled import compiled
 from moorage.placement.table import CPU_COLUMN, GRID, LOG_SIZE, MEMORY_COLUMN, Arrays, Records
 
 PRICED, BINPACK, SPREAD = range(3)
+TWIN_SLOTS = 2**12
 NO_FIT = math.inf
 LONG_SHOT = 1e6  # Each container fits, but taking them in turn ran out of room. Tried last.
 
@@ -36,6 +37,11 @@ class PriceList(NamedTuple):
     churn: float  # Departures per placement, up to 1.
 
 
+class Scratch(NamedTuple):
+    devices: Records  # Room for one node's.
+    twins: NDArray[np.int32]  # A row already scored, by the low bits of its fingerprint.
+
+
 class Shape(NamedTuple):
     """A request in the scorer's terms, with its results."""
 
@@ -51,7 +57,7 @@ class Shape(NamedTuple):
 
 
 @compiled
-def level_of(device: Any, free_memory: int, free_cores: int, tenants: int) -> int:
+def _level(device: Any, free_memory: int, free_cores: int, tenants: int) -> int:
     if tenants >= device.slots:
         return 0
     if tenants == 0:
@@ -115,7 +121,7 @@ def _appraise(node: Any, devices: Records, prices: PriceList, cpu: int, memory: 
     node.idle = 0
     for position in range(len(devices)):
         device = devices[position]
-        device.level = level_of(device, device.free_memory, device.free_cores, device.tenants)
+        device.level = _level(device, device.free_memory, device.free_cores, device.tenants)
         gap = prices.gaps[device.level]
         node.room += gap.room
         node.cpu_need += gap.cpu_need
@@ -152,7 +158,7 @@ def _value_lost(shape: Shape, row: int, node: Any, trial: Records, prices: Price
                 if device.model < 0 or not shape.suits[index, device.model] or not _has_room(ask, device):
                     continue
                 left = device.free_memory - _memory_on(ask, device)
-                level = level_of(device, left, device.free_cores - ask.cores, device.tenants + 1)
+                level = _level(device, left, device.free_cores - ask.cores, device.tenants + 1)
                 if device.level == last_before and level == last_after:
                     continue
                 last_before, last_after = device.level, level
@@ -213,7 +219,7 @@ def _fullness(shape: Shape, node: Any, devices: Records, cpu: int, memory: int) 
 @compiled
 def _cost(shape: Shape, arrays: Arrays, prices: PriceList, scratch: Records, row: int) -> float:
     node = arrays.nodes[row]
-    if not node.open or shape.verdicts[row]:
+    if not node.open:
         return NO_FIT
     for index in range(len(shape.resources)):
         if arrays.free[row, shape.resources[index, 0]] < shape.resources[index, 1]:
@@ -237,10 +243,46 @@ def _cost(shape: Shape, arrays: Arrays, prices: PriceList, scratch: Records, row
 
 
 @compiled
-def rescore(shape: Shape, arrays: Arrays, prices: PriceList, scratch: Records, since: int, clock: int) -> None:
+def _fingerprint(arrays: Arrays, row: int) -> int:
+    """A 64-bit digest of all that a node's cost depends on, its labels aside."""
+    node = arrays.nodes[row]
+    if node.fingerprinted_at != node.changed_at:
+        digest = _stir(_stir(_stir(node.device_count, node.open), node.cpu), node.memory)
+        for column in range(arrays.free.shape[1]):
+            digest = _stir(digest, arrays.free[row, column])
+        for at in range(node.first_device, node.first_device + node.device_count):
+            device = arrays.devices[at]
+            digest = _stir(_stir(_stir(digest, device.model), device.slots), device.tenants)
+            digest = _stir(_stir(digest, device.free_memory), device.free_cores)
+        node.fingerprint, node.fingerprinted_at = digest, node.changed_at
+    return int(node.fingerprint)
+
+
+@compiled
+def _stir(digest: int, number: int) -> int:
+    stirred = (digest * 31 + number + 1) * 0x5851F42D4C957F2D
+    return stirred ^ ((stirred >> 32) & 0xFFFFFFFF)
+
+
+@compiled
+def rescore(shape: Shape, arrays: Arrays, prices: PriceList, scratch: Scratch, since: int, clock: int) -> None:
     """Redo the costs of the nodes logged from `since` on, or of all nodes if that is negative or too long ago."""
     everything = since < 0 or clock - since > LOG_SIZE
+    for slot in range(len(scratch.twins) if everything else 0):
+        scratch.twins[slot] = -1
     for step in range(len(shape.costs) if everything else clock - since):
         row = step if everything else arrays.log[(since + step) % LOG_SIZE]
-        if everything or arrays.nodes[row].changed_at == since + step:
-            shape.costs[row] = _cost(shape, arrays, prices, scratch, row)
+        if not everything and arrays.nodes[row].changed_at != since + step:
+            continue
+        if shape.verdicts[row]:
+            shape.costs[row] = NO_FIT
+            continue
+        if everything:
+            # Most nodes of a large fleet are in the same state as some other, so each state is scored once.
+            fingerprint = _fingerprint(arrays, row)
+            twin = scratch.twins[fingerprint & (TWIN_SLOTS - 1)]
+            if twin >= 0 and arrays.nodes[twin].fingerprint == fingerprint:
+                shape.costs[row], shape.first_picks[row] = shape.costs[twin], shape.first_picks[twin]
+                continue
+            scratch.twins[fingerprint & (TWIN_SLOTS - 1)] = row
+        shape.costs[row] = _cost(shape, arrays, prices, scratch.devices, row)

@@ -33,7 +33,7 @@ class Scores:
         self._default_policy = default_policy
         self._entries: OrderedDict[Request, _Entry] = OrderedDict()  # Least recently used first.
         self._layout = ledger.table.layout
-        self._scratch = np.zeros(MAX_DEVICES, DEVICE)
+        self._scratch = kernel.Scratch(np.zeros(MAX_DEVICES, DEVICE), np.zeros(kernel.TWIN_SLOTS, np.int32))
 
     def current(self, request: Request, prices: kernel.PriceList) -> kernel.Shape:
         """The request's costs as of now. A caller may set a cost to NO_FIT, which stands until that node changes."""

@@ -27,7 +27,9 @@ NODE = np.dtype(
         ("changed_at", "i8"),  # Position of its latest entry in the log.
         ("cpu", "i8"),
         ("memory", "i8"),
-        # The scorer's notes, good while valued_at equals changed_at.
+        # The scorer's notes. Each group is good while its stamp equals changed_at.
+        ("fingerprinted_at", "i8"),
+        ("fingerprint", "i8"),
         ("valued_at", "i8"),
         ("room", "f8"),
         ("cpu_need", "f8"),
@@ -122,7 +124,7 @@ class Table:
         self._add_columns([name for name in node.allocatable if name not in self._columns])
         first = self._first_device[row] = self._take_span(len(node.devices))
         cpu, memory = node.allocatable.get(CPU, 0), node.allocatable.get(MEMORY, 0)
-        self.arrays.nodes[row] = (True, first, len(node.devices), 0, cpu, memory, -1, 0, 0, 0, 0, 0)
+        self.arrays.nodes[row] = (True, first, len(node.devices), 0, cpu, memory, -1, 0, -1, 0, 0, 0, 0, 0)
         self.arrays.devices[first : first + len(node.devices)] = [
             (self._model_id(device), device.memory_mib, device.cores, 0, 0, 0, 0, 0) for device in node.devices
         ]
