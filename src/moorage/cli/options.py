@@ -18,3 +18,7 @@ Kubeconfig = Annotated[
 ]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context. Default: its current one.")]
 Output = Annotated[Format, typer.Option("--output", "-o", help="Text for people, or JSON for programs.")]
+SchedulerNames = Annotated[
+    list[str] | None,
+    typer.Option("--scheduler-name", help="A schedulerName that Moorage takes. Repeatable.", show_default="moorage"),
+]

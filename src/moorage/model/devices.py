@@ -6,6 +6,7 @@ from msgspec import Struct
 
 WHOLE_CORES = 100
 MAX_DEVICES = 1024  # On one node.
+MAX_MEMORY_MIB = 2**24  # On one device.
 
 
 class Kind(Struct, frozen=True, order=True, cache_hash=True):

@@ -12,6 +12,7 @@ CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
 MIB = 2**20
+MAX_AMOUNT = 2**62
 
 
 class Node(Struct, frozen=True, kw_only=True):

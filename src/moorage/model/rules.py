@@ -1,5 +1,6 @@
 """Kubernetes' rules about which nodes a pod may use."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
@@ -43,6 +44,11 @@ class Requirement(Struct, frozen=True):
                     return False
                 return label > bound if self.operator is Operator.GREATER else label < bound
 
+    def __str__(self) -> str:
+        if self.operator is Operator.IN and len(self.values) == 1:
+            return f"{self.key}={self.values[0]}"
+        return f"{self.key} {self.operator} {','.join(self.values)}".rstrip()
+
 
 def _integer(text: str) -> int | None:
     digits = text.removeprefix("-")
@@ -73,12 +79,26 @@ class NodeRules(Struct, frozen=True, kw_only=True, cache_hash=True):
     selector: tuple[Requirement, ...] = ()  # All must hold.
     affinity: tuple[tuple[Requirement, ...], ...] | None = None  # One term must hold whole; an empty term never does.
     tolerations: tuple[Toleration, ...] = ()
+    repelled: tuple[Requirement, ...] = ()  # All must hold. They come from other pods' anti-affinity.
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.covers(taint) for toleration in self.tolerations)
 
 
 NO_RULES = NodeRules()
+
+
+class Repulsion(Struct, frozen=True):
+    """A bound pod's demand that certain other pods stay out of its domain."""
+
+    domain_key: str
+    selector: tuple[Requirement, ...]
+    namespaces: frozenset[str] | None  # None means all.
+
+    def targets(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        if self.namespaces is not None and namespace not in self.namespaces:
+            return False
+        return all(requirement.accepts(labels.get(requirement.key)) for requirement in self.selector)
 
 
 class HostPort(Struct, frozen=True):

@@ -61,6 +61,12 @@ class DeviceBook:
         self.position = position  # Among its node's devices.
         self.memory_mib = self.cores = self.tenants = self.sole_tenants = 0
 
+    @property
+    def share_taken(self) -> float:
+        """The larger of its memory and core shares."""
+        cores = 1 if self.sole_tenants else self.cores / self.device.cores
+        return max(self.memory_mib / self.device.memory_mib, cores)
+
     def add(self, load: Load, sign: int) -> None:
         self.memory_mib += sign * load.memory_mib
         self.cores += sign * load.cores

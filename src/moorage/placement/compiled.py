@@ -14,7 +14,7 @@ def compiled(function: _Function) -> _Function:
     A compiled function may not allocate. That lets Numba drop the reference counting which would otherwise take
     most of the time of the scorer's small helpers.
     """
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "forceinline": True}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "forceinline": True}
     try:
         return cast(_Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # A read-only install with no home directory.

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.model.devices import Ask, Device, Kind
 from moorage.model.nodes import Node
 from moorage.model.requests import Booking, Policy, Request
 from moorage.placement.demand import Demand
@@ -92,3 +93,13 @@ class Engine:
         self._refresh_at = self._decisions + min(longest, max(1, self._decisions // 2))
         self.ledger.table.arrays.nodes["valued_at"] = -1
         return quote(self.ledger.table, self._demand, self._market, churn)
+
+
+def warm_up() -> None:
+    """Compile the scorer, or load it from its cache, by making one decision."""
+    kind, engine = Kind("", ""), Engine()
+    device = Device(id="", index=0, kind=kind, model="", memory_mib=2, slots=2)
+    engine.set_node(Node(name="", allocatable={}, devices=(device,)))
+    request = Request(asks=(Ask(kind=kind, memory_mib=1),))
+    engine.observe(request)
+    engine.choose(request)

@@ -1,18 +1,16 @@
 """Whether a request fits one node, and on which devices. Exact, and the last word on both."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 from moorage.model.devices import WHOLE_CORES, Ask, Grant, Kind, Role, Share
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NO_LOAD, DeviceBook, Load, NodeBook
 from moorage.placement.misses import Cause, Miss
+from moorage.placement.preferences import Preference, tightest
 
 # Assignments tried for one pod on one node. Only pods with many device-holding containers come near it.
 SEARCH_LIMIT = 2000
 
-# A sort key over devices, given the ask and what the same pod already holds of the device. The least is tried first.
-Preference = Callable[[DeviceBook, Ask, Load], Any]
 _Picks = dict[int, Sequence[DeviceBook]]  # By index among the request's asks.
 
 
@@ -30,16 +28,18 @@ def fit(book: NodeBook, request: Request, prefer: Preference, first_pick: int = 
     ):
         return _booking(book, request, {0: (book.devices[first_pick],)})
     picks = _Search(book, asks, prefer).run()
+    if prefer is not tightest and isinstance(picks, Miss) and picks.cause is Cause.SEARCH_LIMIT:
+        picks = _Search(book, asks, tightest).run()
     return None if isinstance(picks, Miss) else _booking(book, request, picks)
 
 
-def misses(book: NodeBook, request: Request, prefer: Preference) -> list[Miss]:
+def misses(book: NodeBook, request: Request) -> list[Miss]:
     """Everything that `fit` would refuse this node for, devices first."""
     if book.closed:
         return [Miss(Cause.UNREADABLE_POD, subject=book.closed)]
     miss = next(filter(None, (_ask_miss(book, ask) for ask in request.asks)), None)
     if miss is None and len(request.asks) > 1:
-        picks = _Search(book, request.asks, prefer).run()
+        picks = _Search(book, request.asks, tightest).run()
         miss = picks if isinstance(picks, Miss) else None
     return ([miss] if miss else []) + list(_node_misses(book, request))
 

@@ -23,6 +23,7 @@ class Verdict(IntEnum):
     TAINTED = 2
     SELECTOR = 3
     AFFINITY = 4
+    REPELLED = 5
 
 
 class Column(Generic[_Value]):
@@ -85,6 +86,8 @@ class LabelIndex:
         """A Verdict for each of the first `rows` rows. Those of unused rows mean nothing."""
         verdicts = np.zeros(rows, np.int8)
         # Later assignments win, so the rules go from last to first.
+        if rules.repelled:
+            verdicts[~self._meets(rules.repelled, rows)] = Verdict.REPELLED
         if rules.affinity is not None:
             matches = np.zeros(rows, np.bool_)
             for term in filter(None, rules.affinity):

@@ -14,6 +14,7 @@ class Cause(IntEnum):
     TAINTED = auto()
     SELECTOR = auto()
     AFFINITY = auto()
+    REPELLED = auto()
     UNREADABLE_POD = auto()
     UNREADABLE_INVENTORY = auto()
     TOO_FEW_DEVICES = auto()

@@ -1,0 +1,106 @@
+"""`moorage status`"""
+
+import asyncio
+import logging
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from moorage.cli.options import Context, Format, Kubeconfig, Output, SchedulerNames
+from moorage.cli.output import console, plain, print_json, table
+from moorage.model.errors import InvalidInput
+from moorage.scheduler.settings import DEFAULT_NAME
+
+if TYPE_CHECKING:
+    from moorage.scheduler.overview import DeviceView, NodeView, Overview, Usage
+
+_WAITING_PODS_SHOWN = 10
+
+
+def status(
+    node: Annotated[str | None, typer.Argument(help="Show this node's devices and their pods.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    scheduler_name: SchedulerNames = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show the nodes, how full each device is, and which pods wait."""
+    from moorage.kube.client import connect
+    from moorage.scheduler.overview import overview
+    from moorage.scheduler.snapshot import take_snapshot
+
+    async def ask() -> "Overview":
+        async with connect(kubeconfig, context) as client:
+            return overview(await take_snapshot(client, tuple(scheduler_name or [DEFAULT_NAME])))
+
+    logging.disable(logging.WARNING)  # Faults are part of the answer.
+    cluster = asyncio.run(ask())
+    chosen = next((view for view in cluster.nodes if view.name == node), None)
+    if node is not None and chosen is None:
+        raise InvalidInput(f"there is no node {node}. `moorage status` lists the nodes.")
+    if output is Format.JSON:
+        print_json(chosen or cluster)
+    elif chosen:
+        console().print(_nodes_table([chosen]), "", _devices_table(chosen), sep="\n")
+    else:
+        _show(cluster)
+
+
+def _show(cluster: "Overview") -> None:
+    out = console()
+    share = f" ({cluster.devices_allocated / cluster.devices:.0%})" if cluster.devices else ""
+    out.print(
+        f"Nodes: {len(cluster.nodes):,}. Devices allocated: {cluster.devices_allocated:,.1f} of {cluster.devices:,}"
+        f"{share}. Pods waiting: {len(cluster.waiting):,}.\n"
+    )
+    out.print(_nodes_table(cluster.nodes))
+    if cluster.waiting:
+        waiting = table("WAITING", "WHY")
+        for pod in cluster.waiting[:_WAITING_PODS_SHOWN]:
+            waiting.add_row(pod.pod, plain(pod.message))
+        if (more := len(cluster.waiting) - _WAITING_PODS_SHOWN) > 0:
+            waiting.add_row(f"and {more:,} more", "-o json lists them all")
+        out.print("", waiting, sep="\n")
+    for fault in cluster.faults:
+        out.print(f"\nFault: {plain(fault)}", style="red")
+
+
+def _nodes_table(nodes: list["NodeView"]) -> Table:
+    with_notes = any(node.notes for node in nodes)
+    rows = table("NODE", "DEVICES", "% FULL, EACH", "CPU", "GiB", "PODS", *["NOTES"] * with_notes)
+    for node in nodes:
+        models = Counter(device.model or device.vendor for device in node.devices)
+        rows.add_row(
+            node.name,
+            plain(", ".join(f"{count} {model}" for model, count in models.items())),
+            Text(" ").join(map(_fullness, node.devices)),
+            _ratio(node.cpu_milli, 1000),
+            _ratio(node.memory_mib, 1024),
+            str(node.pods),
+            *[plain("; ".join(node.notes))] * with_notes,
+        )
+    return rows
+
+
+def _devices_table(node: "NodeView") -> Table:
+    rows = table("INDEX", "DEVICE", "% FULL", "MiB", "CORES", "SLOTS", "PODS")
+    for device in node.devices:
+        memory = _ratio(device.memory_mib) if device.memory_mib else "-"
+        usage = (memory, _ratio(device.cores), _ratio(device.slots))
+        rows.add_row(str(device.index), plain(device.id or "-"), _fullness(device), *usage, ", ".join(device.pods))
+    return rows
+
+
+def _fullness(device: "DeviceView") -> Text:
+    if not device.usable:
+        return Text("  x", style="red")
+    if not device.slots.used:
+        return Text("  .", style="dim")
+    return Text(f"{100 * device.fullness:3.0f}", style="green" if device.fullness >= 1 else "yellow")
+
+
+def _ratio(usage: "Usage", unit: int = 1) -> str:
+    return "/".join(f"{amount / unit:,.1f}".removesuffix(".0") for amount in (usage.used, usage.total))

@@ -1,0 +1,56 @@
+"""`moorage why`"""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moorage.cli.options import Context, Format, Kubeconfig, Output, SchedulerNames
+from moorage.cli.output import console, plain, print_json, table
+from moorage.scheduler.settings import DEFAULT_NAME
+
+if TYPE_CHECKING:
+    from moorage.scheduler.diagnosis import Diagnosis
+
+
+def why(
+    pod: Annotated[str, typer.Argument(help="The pod's name.")],
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Default: the context's.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    scheduler_name: SchedulerNames = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Say why a pod is waiting, and which node comes nearest to taking it."""
+    from moorage.kube.client import connect
+    from moorage.scheduler.diagnosis import diagnose
+
+    async def ask() -> "Diagnosis":
+        async with connect(kubeconfig, context) as client:
+            names = tuple(scheduler_name or [DEFAULT_NAME])
+            return await diagnose(client, namespace or client.default_namespace, pod.removeprefix("pod/"), names)
+
+    logging.disable(logging.WARNING)  # Faults that matter to this pod are part of the answer.
+    diagnosis = asyncio.run(ask())
+    if output is Format.JSON:
+        print_json(diagnosis)
+    else:
+        _show(diagnosis)
+
+
+def _show(diagnosis: "Diagnosis") -> None:
+    out = console()
+    out.print(plain(f"{diagnosis.pod} {diagnosis.summary}"))
+    if diagnosis.shares:
+        shares = table("CONTAINER", "DEVICE", "MEMORY", "CORES")
+        for share in diagnosis.shares:
+            shares.add_row(plain(share.container), plain(share.device), f"{share.memory_mib:,} MiB", f"{share.cores}%")
+        out.print("", shares, sep="\n")
+    if diagnosis.reasons:
+        reasons = table("NODES", "REASON", "FOR EXAMPLE")
+        for reason in diagnosis.reasons:
+            reasons.add_row(f"{reason.nodes:,}", plain(reason.reason), plain(reason.example))
+        out.print("", reasons, sep="\n")
+    if diagnosis.nearest_miss:
+        out.print(f"\nNearest miss: {plain(diagnosis.nearest_miss)}.")

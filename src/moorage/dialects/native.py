@@ -1,0 +1,98 @@
+"""Moorage's own stored formats: a node's inventory and a pod's grant. docs/formats.md describes both."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from moorage.dialects.vendors import kind_named
+from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES, Device, Grant, Share
+from moorage.model.errors import InvalidInput
+
+INVENTORY = "moorage.dev/devices"
+GRANT = "moorage.dev/grant"
+_VERSION = 1
+
+_Text = Annotated[str, Meta(min_length=1)]
+_MemoryMiB = Annotated[int, Meta(ge=1, le=MAX_MEMORY_MIB)]
+
+
+class _Versioned(Struct):
+    version: int
+
+
+class _DeviceRecord(Struct, gc=False):
+    id: _Text
+    index: Annotated[int, Meta(ge=0)]
+    vendor: _Text
+    model: str
+    memory_mib: _MemoryMiB = field(name="memoryMiB")
+    slots: Annotated[int, Meta(ge=0, le=2**30)]
+    healthy: bool
+    numa: int = 0
+
+
+class _Inventory(_Versioned):
+    devices: Annotated[list[_DeviceRecord], Meta(max_length=MAX_DEVICES)]
+
+
+class _ShareRecord(Struct, gc=False):
+    id: _Text
+    memory_mib: _MemoryMiB = field(name="memoryMiB")
+    cores: Annotated[int, Meta(ge=0, le=WHOLE_CORES)]
+
+
+class _GrantRecord(_Versioned):
+    containers: dict[str, list[_ShareRecord]]
+
+
+_Record = TypeVar("_Record", bound=_Versioned)
+
+
+def _decode(key: str, text: str, type: type[_Record]) -> _Record:
+    try:
+        # The version comes first, since a later one may have another shape.
+        if (version := msgspec.json.decode(text, type=_Versioned).version) != _VERSION:
+            raise InvalidInput(f"annotation {key} has version {version}, and this Moorage reads version {_VERSION}")
+        return msgspec.json.decode(text, type=type)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidInput(f"annotation {key} is garbled ({error})") from None
+
+
+def read_inventory(text: str) -> tuple[Device, ...]:
+    records = _decode(INVENTORY, text, _Inventory).devices
+    if len({record.id for record in records}) < len(records):
+        twice = Counter(record.id for record in records).most_common(1)[0][0]
+        raise InvalidInput(f"annotation {INVENTORY} lists the device {twice!r} more than once")
+    return tuple(
+        Device(
+            id=record.id,
+            index=record.index,
+            kind=kind_named(record.vendor),
+            model=sys.intern(record.model),
+            memory_mib=record.memory_mib,
+            slots=record.slots,
+            numa=record.numa,
+            healthy=record.healthy,
+        )
+        for record in sorted(records, key=lambda record: record.index)
+    )
+
+
+def read_grant(text: str) -> dict[str, tuple[Share, ...]]:
+    """Shares by container name."""
+    return {
+        container: tuple(Share(record.id, record.memory_mib, record.cores) for record in records)
+        for container, records in _decode(GRANT, text, _GrantRecord).containers.items()
+    }
+
+
+def write_grant(grants: Iterable[Grant]) -> str:
+    containers: dict[str, list[_ShareRecord]] = {}
+    for grant in grants:
+        records = containers.setdefault(grant.container, [])
+        records += [_ShareRecord(share.device, share.memory_mib, share.cores) for share in grant.shares]
+    return msgspec.json.encode(_GrantRecord(_VERSION, containers)).decode()

@@ -1,0 +1,185 @@
+"""The fields of Kubernetes objects that Moorage reads. The decoder skips all others without building them."""
+
+from msgspec import Raw, Struct, field
+
+Quantities = dict[str, str | int | float]
+
+
+class Wire(Struct, rename="camel", gc=False):
+    """Decoded objects are trees, so the cycle collector need not track them."""
+
+
+class OwnerReference(Wire):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str | None = None  # RFC 3339 in UTC, so text order is time order.
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class Expression(Wire):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Wire):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class NodeSelectorTerm(Wire):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Wire):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
+
+
+class NodeAffinity(Wire):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+
+
+class PodAffinityTerm(Wire):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PodAffinity(Wire):
+    required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
+
+
+class Affinity(Wire):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class Toleration(Wire):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class SpreadConstraint(Wire):
+    when_unsatisfiable: str = ""
+
+
+class Resources(Wire):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class ContainerPort(Wire, rename={"host_port": "hostPort", "host_ip": "hostIP"}):
+    host_port: int = 0
+    host_ip: str = ""
+    protocol: str = "TCP"
+
+
+class Container(Wire):
+    name: str = ""
+    resources: Resources | None = None
+    ports: tuple[ContainerPort, ...] = ()
+    restart_policy: str = ""
+
+
+class Named(Wire):
+    name: str = ""
+
+
+class PodSpec(Wire):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int = 0
+    scheduling_gates: tuple[Named, ...] = ()
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[dict[str, Raw], ...] = ()  # Only the names of their sources matter.
+    resource_claims: tuple[Named, ...] = ()
+    resources: Resources | None = None
+    overhead: Quantities = {}
+    scheduling_group: dict[str, Raw] | None = None
+    workload_ref: dict[str, Raw] | None = None
+
+
+class Terminated(Wire):
+    exit_code: int = 0
+
+
+class ContainerState(Wire):
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Wire):
+    name: str = ""
+    state: ContainerState | None = None
+    resources: Resources | None = None
+    allocated_resources: Quantities = {}
+
+
+class Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class PodStatus(Wire):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Wire):
+    metadata: Metadata
+    spec: PodSpec
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    def condition(self, type: str) -> Condition | None:
+        return next((condition for condition in self.status.conditions if condition.type == type), None)
+
+
+class Taint(Wire):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Wire):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Wire):
+    allocatable: Quantities = {}
+
+
+class Node(Wire):
+    metadata: Metadata
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)

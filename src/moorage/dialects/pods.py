@@ -1,0 +1,94 @@
+"""Reads a pod: what it needs while it waits, and what it holds once it is bound."""
+
+from moorage.dialects import native, objects, quantity
+from moorage.dialects.asks import read_asks
+from moorage.dialects.resources import containers, host_ports, node_resources
+from moorage.dialects.rules import read_rules
+from moorage.dialects.vendors import VENDORS
+from moorage.model.devices import Grant, Role
+from moorage.model.errors import InvalidInput
+from moorage.model.nodes import MAX_AMOUNT
+from moorage.model.requests import Booking, Policy, Request
+
+POLICY = "moorage.dev/policy"
+
+
+def read_request(pod: objects.Pod) -> Request:
+    """Raises InvalidInput, with the cure, for a pod that no change to the cluster could make placeable."""
+    asks = read_asks(pod)
+    resources = node_resources(pod)
+    for name, amount in resources.items():
+        if amount > MAX_AMOUNT:
+            raise InvalidInput(f"the request for {name} is larger than any node can be. Check its unit.")
+    return Request(
+        resources=tuple(resources.items()),
+        asks=asks,
+        rules=read_rules(pod.spec),
+        ports=host_ports(pod.spec),
+        policy=_read_policy(pod.metadata.annotations.get(POLICY)),
+    )
+
+
+def read_booking(pod: objects.Pod) -> Booking:
+    """Never raises: whatever cannot be read is booked as possibly in use."""
+    node, name = pod.spec.node_name, f"pod {pod.metadata.namespace}/{pod.metadata.name}"
+    try:
+        resources = node_resources(pod)
+    except InvalidInput as error:
+        return Booking(node=node, doubt=f"{name} cannot be read ({error})", closes_node=True)
+    counts = tuple((vendor.kind, resources[vendor.count]) for vendor in VENDORS if vendor.count in resources)
+    grants: tuple[Grant, ...] = ()
+    doubt = ""
+    try:
+        if (text := pod.metadata.annotations.get(native.GRANT)) is not None:
+            grants = _read_grants(pod, text)
+        elif counts:
+            doubt = f"{name} holds some and has no {native.GRANT} annotation"
+    except InvalidInput as error:
+        doubt = f"{name} holds some, but its {error}"
+    return Booking(
+        node=node,
+        resources=tuple(resources.items()),
+        ports=host_ports(pod.spec),
+        grants=grants,
+        unnamed=counts if doubt else (),
+        doubt=doubt if counts else "",
+    )
+
+
+def binding_annotations(booking: Booking, *, replaces_grant: bool) -> dict[str, str]:
+    """What a Binding adds to its pod. A grant that the pod arrived with, say from a copied manifest, must not stand."""
+    return {native.GRANT: native.write_grant(booking.grants)} if booking.grants or replaces_grant else {}
+
+
+def _read_policy(text: str | None) -> Policy | None:
+    try:
+        return None if text is None else Policy(text.strip().lower())
+    except ValueError:
+        raise InvalidInput(f"annotation {POLICY} is {text!r}. Use one of {', '.join(Policy)}.") from None
+
+
+def _read_grants(pod: objects.Pod, text: str) -> tuple[Grant, ...]:
+    shares = native.read_grant(text)
+    started = _has_finished_init(pod)
+    grants = []
+    for container, role in containers(pod.spec):
+        held = shares.pop(container.name, ())
+        amounts = container.resources.requests | container.resources.limits if container.resources else {}
+        asked = sum(quantity.amount(vendor.count, amounts.get(vendor.count, 0)) for vendor in VENDORS)
+        if (named := len({share.device for share in held})) < asked:
+            raise InvalidInput(
+                f"annotation {native.GRANT} names {named} of the {asked} devices of container {container.name!r}"
+            )
+        if held and not (started and role is Role.INIT):
+            grants.append(Grant(container.name, role, held))
+    return (*grants, *(Grant(stranger, Role.APP, held) for stranger, held in shares.items()))
+
+
+def _has_finished_init(pod: objects.Pod) -> bool:
+    done = {
+        status.name
+        for status in pod.status.init_container_statuses
+        if status.state and status.state.terminated and status.state.terminated.exit_code == 0
+    }
+    return all(container.name in done for container, role in containers(pod.spec) if role is Role.INIT)

@@ -1,0 +1,67 @@
+"""The bodies that the scheduler sends about a pod."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+SCHEDULED = "PodScheduled"
+# Reasons for PodScheduled=False. Node autoscalers act on the first, and only on that one.
+UNSCHEDULABLE = "Unschedulable"
+INVALID_REQUEST = "InvalidRequest"
+UNSUPPORTED_RULE = "UnsupportedRule"
+SCHEDULER_ERROR = "SchedulerError"
+
+_LONGEST_MESSAGE = 1024
+
+Body = dict[str, Any]
+
+
+class Waiting(Struct, frozen=True):
+    """Why a pod has no node, as its condition tells it."""
+
+    reason: str
+    message: str
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def clipped(message: str) -> str:
+    """Messages quote users' text, which may be of any length."""
+    return message if len(message) <= _LONGEST_MESSAGE else message[: _LONGEST_MESSAGE - 3] + "..."
+
+
+def binding(name: str, uid: str, node: str, annotations: Mapping[str, str]) -> Body:
+    """The uid keeps it from binding a later pod of the same name."""
+    return {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": name, "uid": uid, "annotations": annotations},
+        "target": {"kind": "Node", "name": node},
+    }
+
+
+def waiting_patch(waiting: Waiting, resource_version: str, since: datetime | None) -> Body:
+    """The version keeps it from landing on a pod that has been bound meanwhile."""
+    condition = {"type": SCHEDULED, "status": "False", "reason": waiting.reason, "message": waiting.message}
+    if since:
+        condition["lastTransitionTime"] = timestamp(since)
+    return {"metadata": {"resourceVersion": resource_version}, "status": {"conditions": [condition]}}
+
+
+def warning_event(namespace: str, name: str, uid: str, reason: str, message: str, source: str, now: datetime) -> Body:
+    return {
+        "metadata": {"generateName": f"{name[:200].rstrip('.-')}-"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid},
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "source": {"component": source},
+        "reportingComponent": source,
+        "firstTimestamp": timestamp(now),
+        "lastTimestamp": timestamp(now),
+        "count": 1,
+    }

@@ -1,0 +1,81 @@
+"""Why a request fits nowhere: every node's first miss, counted, and the node that came nearest."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from moorage.model.requests import Request
+from moorage.model.rules import NodeRules
+from moorage.placement.books import NodeBook
+from moorage.placement.fit import misses
+from moorage.placement.labels import Verdict, label_of
+from moorage.placement.ledger import Ledger
+from moorage.placement.misses import Cause, Miss
+from moorage.placement.steps import Steps
+from moorage.placement.wording import category, detail
+
+NO_NODES = "no nodes"
+_NODES_PER_STEP = 128
+_CATEGORIES_IN_SHORT_FORM = 5
+
+
+class Reason(Struct, frozen=True):
+    reason: str
+    nodes: int
+    example: str  # The nearest of those nodes, and what it lacks.
+
+
+class Explanation(Struct, frozen=True):
+    nodes: int
+    fitting: int
+    reasons: tuple[Reason, ...]  # The nearest miss first, then by number of nodes.
+
+    @property
+    def headline(self) -> str:
+        return self.reasons[0].reason if self.reasons else NO_NODES
+
+    def short_form(self) -> str:
+        """One line that starts with the headline and a colon, which is how a later reader finds the cause again."""
+        if not self.reasons:
+            return f"{NO_NODES}: the cluster has none."
+        counts = [f"{reason.nodes:,} {reason.reason}" for reason in self.reasons[:_CATEGORIES_IN_SHORT_FORM]]
+        if others := sum(reason.nodes for reason in self.reasons[_CATEGORIES_IN_SHORT_FORM:]):
+            counts.append(f"{others:,} for other reasons")
+        tally = f"{self.fitting:,}/{self.nodes:,} nodes fit ({', '.join(counts)})"
+        return f"{self.headline}: {self.reasons[0].example}. {tally}."
+
+
+def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
+    books = list(ledger.nodes.values())
+    verdicts = ledger.labels.verdicts(request.rules, len(ledger.table.arrays.nodes)).tolist()
+    counts: Counter[str] = Counter()
+    nearest: dict[str, tuple[tuple[bool, float, int, str], list[Miss]]] = {}
+    for done, book in enumerate(books, 1):
+        verdict = verdicts[book.row]
+        found = [_rule_miss(book, request.rules, Verdict(verdict))] if verdict else misses(book, request)
+        if found:
+            name = category(found[0])
+            counts[name] += 1
+            # A node that the pod's rules exclude, or that has other hardware, is far however little else it lacks.
+            hopeless = found[0].cause <= Cause.WHOLE_ONLY
+            rank = (hopeless, 0 if hopeless else sum(miss.distance for miss in found), -found[0].cause, book.node.name)
+            if name not in nearest or rank < nearest[name][0]:
+                nearest[name] = (rank, found)
+        if done % _NODES_PER_STEP == 0:
+            yield
+    best = min(nearest, key=lambda name: nearest[name][0], default=None)
+    reasons = [
+        Reason(name, counts[name], f"{rank[-1]} {', and '.join(map(detail, found))}")
+        for name, (rank, found) in nearest.items()
+    ]
+    reasons.sort(key=lambda reason: (reason.reason != best, -reason.nodes, reason.reason))
+    return Explanation(len(books), len(books) - counts.total(), tuple(reasons))
+
+
+def _rule_miss(book: NodeBook, rules: NodeRules, verdict: Verdict) -> Miss:
+    subject = ""
+    if verdict is Verdict.TAINTED:
+        subject = next(str(taint) for taint in book.node.taints if not rules.tolerates(taint))
+    elif verdict is Verdict.SELECTOR:
+        subject = next(str(rule) for rule in rules.selector if not rule.accepts(label_of(book.node, rule.key)))
+    return Miss(Cause[verdict.name], subject=subject)

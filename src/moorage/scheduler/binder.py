@@ -1,0 +1,108 @@
+"""Sends Bindings, and finds out what became of each.
+
+A request with no answer may have been applied, or may be applied later, so reading the pod proves nothing. The same
+Binding is sent again until the server gives a verdict. A pod binds only once, so a repeat does no harm.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+
+from moorage.dialects import objects, writes
+from moorage.kube.client import Client
+from moorage.kube.errors import ApiError, BadConfig, Conflict, KubeError, NotFound, Unreachable
+from moorage.kube.resources import PODS, Ref
+from moorage.scheduler.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+MAX_IN_FLIGHT = 64
+_DRAIN_SECONDS = 4
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 8.0
+
+
+class _Fate(Enum):
+    SETTLED = auto()  # Bound or gone. The watch will say which.
+    UNBOUND = auto()
+    UNKNOWN = auto()
+
+
+class Binder:
+    def __init__(self, client: Client, metrics: Metrics, is_assumed: Callable[[str], bool]) -> None:
+        self._client = client
+        self._metrics = metrics
+        self._is_assumed = is_assumed
+        self.in_flight = 0
+        self._vacancy = asyncio.Event()
+
+    async def vacancy(self) -> None:
+        """Wait until another bind may start. Deciding no earlier lets an urgent pod overtake a backlog."""
+        await self._until_fewer_than(MAX_IN_FLIGHT)
+
+    async def drain(self) -> None:
+        """Wait briefly for the answers to binds under way, so that the next leader's first list includes them."""
+        with contextlib.suppress(TimeoutError):
+            async with self._client.clock.timeout(_DRAIN_SECONDS):
+                await self._until_fewer_than(1)
+
+    async def _until_fewer_than(self, binds: int) -> None:
+        while self.in_flight >= binds:
+            self._vacancy.clear()
+            await self._vacancy.wait()
+
+    def reserve(self) -> None:
+        """Take a vacancy for a `bind` that is about to start."""
+        self.in_flight += 1
+
+    async def bind(self, pod: Ref, node: str, annotations: Mapping[str, str]) -> str | None:
+        """Returns the server's refusal if the pod is certainly not bound and never will be by this call."""
+        body = writes.binding(pod.name, pod.uid, node, annotations)
+        started = self._client.clock.monotonic()
+        try:
+            error = await self._send(pod, body)
+        finally:
+            self.in_flight -= 1
+            self._vacancy.set()
+        if error is None:
+            self._metrics.bound.inc()
+            self._metrics.bind_seconds.observe(self._client.clock.monotonic() - started)
+            return None
+        self._metrics.bind_errors.inc()
+        return await self._resolve(pod, body, error)
+
+    async def _resolve(self, pod: Ref, body: writes.Body, error: KubeError | None) -> str | None:
+        in_doubt, pause = False, _FIRST_PAUSE_SECONDS
+        while error is not None and self._is_assumed(pod.uid):
+            in_doubt |= isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status >= 500)
+            if isinstance(error, Conflict | NotFound):
+                fate = await self._look_up(pod)
+                if fate is _Fate.SETTLED:
+                    return None
+                if fate is _Fate.UNBOUND and not in_doubt:
+                    return str(error)
+            elif not in_doubt:
+                return str(error)
+            log.warning("the bind of pod %s is in doubt, so it stays booked: %s", pod, error, extra={"pod": str(pod)})
+            await self._client.clock.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            if self._is_assumed(pod.uid) and (error := await self._send(pod, body)) is None:
+                self._metrics.bound.inc()
+        return None
+
+    async def _send(self, pod: Ref, body: writes.Body) -> KubeError | None:
+        try:
+            await self._client.post(PODS, pod.name, "binding", body, namespace=pod.namespace)
+        except (ApiError, BadConfig, Unreachable) as error:
+            return error
+        return None
+
+    async def _look_up(self, pod: Ref) -> _Fate:
+        try:
+            current = await self._client.get(PODS, pod.name, type=objects.Pod, namespace=pod.namespace)
+        except NotFound:
+            return _Fate.SETTLED
+        except KubeError:
+            return _Fate.UNKNOWN
+        return _Fate.SETTLED if current.spec.node_name or current.metadata.uid != pod.uid else _Fate.UNBOUND

@@ -1,0 +1,218 @@
+"""Keeps the engine in step with the cluster's nodes and pods. It does no I/O, so `why` and `status` use it too.
+
+A pod of ours moves through these states:
+
+    pending --assume--> assumed --the watch shows it bound--> bound --finishes or is deleted--> gone
+       ^                   |
+       +------forget-------+
+
+An assumed pod is booked but still listed in `pending`. Only proof that its bind failed lets it be forgotten.
+"""
+
+import itertools
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.dialects import native, objects, writes
+from moorage.dialects.nodes import read_node
+from moorage.dialects.pods import read_booking, read_request
+from moorage.dialects.rules import UnsupportedRule, read_repulsions
+from moorage.dialects.writes import Waiting
+from moorage.kube.resources import Ref
+from moorage.model.errors import InvalidInput
+from moorage.model.requests import Booking, Request
+from moorage.placement.engine import Engine
+from moorage.scheduler.repulsions import Repulsions
+
+log = logging.getLogger(__name__)
+
+# Finished pods hold nothing, so the server need not send them. One that finishes arrives as a deletion.
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+@dataclass(slots=True, eq=False)
+class PendingPod:
+    ref: Ref
+    order: tuple[int, str, int]  # The least goes first: by priority, then age, then arrival.
+    version: str
+    labels: Mapping[str, str]
+    need: Request | Waiting  # What it asks for, or why that cannot be considered.
+    shown: Waiting | None  # What its condition says now.
+    has_grant: bool
+
+
+class Listener:
+    """Hears of changes. This base ignores them."""
+
+    def pod_pending(self, pod: PendingPod) -> None:
+        """The pod is new, or what it needs has changed, or it was forgotten."""
+
+    def pod_left(self, pod: PendingPod) -> None:
+        """It no longer waits for a decision."""
+
+    def node_gained(self, name: str) -> None:
+        """The node may now take something that it could not before."""
+
+
+class Cluster:
+    def __init__(self, engine: Engine, scheduler_names: Collection[str], listener: Listener | None = None) -> None:
+        self.engine = engine
+        self.pending: dict[str, PendingPod] = {}
+        self.assumed: set[str] = set()
+        self.faults: dict[str, str] = {}  # What could not be read, by node name or pod uid.
+        self._names = scheduler_names
+        self._listener = listener or Listener()
+        self._repulsions = Repulsions()
+        self._arrivals = itertools.count()
+
+    def apply_node(self, node: objects.Node) -> None:
+        name = node.metadata.name
+        try:
+            model = read_node(node)
+        except InvalidInput as error:
+            self.unreadable_node(Ref("", name, node.metadata.uid), b"", str(error))
+            return
+        self._note_fault(name, model.device_fault and f"node {name} offers no devices: {model.device_fault}")
+        if self.engine.set_node(model):
+            self._node_changed(name)
+            self._listener.node_gained(name)
+
+    def remove_node(self, ref: Ref) -> None:
+        self.faults.pop(ref.name, None)
+        self.engine.remove_node(ref.name)
+        self._node_changed(ref.name)
+
+    def unreadable_node(self, ref: Ref, _raw: bytes, error: str) -> None:
+        self.engine.remove_node(ref.name)
+        self._note_fault(ref.name, f"node {ref.name} is not used, because it cannot be read: {error}")
+
+    def apply_pod(self, pod: objects.Pod) -> None:
+        metadata, spec = pod.metadata, pod.spec
+        if pod.finished:
+            self.remove_pod(Ref(metadata.namespace, metadata.name, metadata.uid))
+        elif spec.node_name:
+            self._apply_bound(pod)
+        elif spec.scheduler_name in self._names and not spec.scheduling_gates and not metadata.deletion_timestamp:
+            self._apply_pending(pod)
+        else:
+            self._leave(metadata.uid)
+
+    def remove_pod(self, ref: Ref) -> None:
+        self._leave(ref.uid)
+        self.assumed.discard(ref.uid)
+        self.faults.pop(ref.uid, None)
+        self._release(ref.uid)
+        if self._repulsions.remove(ref.uid):
+            self._repel_afresh()
+
+    def unreadable_pod(self, ref: Ref, raw: bytes, error: str) -> None:
+        doubt = f"pod {ref} cannot be read ({error})"
+        self._note_fault(ref.uid, doubt)
+        self._leave(ref.uid)
+        spec = msgspec.json.decode(raw).get("spec")
+        if isinstance(spec, dict) and isinstance(node := spec.get("nodeName"), str) and node:
+            self.assumed.discard(ref.uid)
+            self._rebook(ref.uid, Booking(node=node, doubt=doubt, closes_node=True))
+
+    def assume(self, pod: PendingPod, booking: Booking) -> None:
+        self.assumed.add(pod.ref.uid)
+        self.engine.book(pod.ref.uid, booking)
+        self._listener.pod_left(pod)
+
+    def forget(self, uid: str) -> PendingPod | None:
+        """Undo `assume`, unless the watch has settled the matter. Returns the pod if it still waits for a node."""
+        if uid not in self.assumed:
+            return None
+        self.assumed.remove(uid)
+        self._release(uid)
+        return self.pending.get(uid)
+
+    def is_waiting(self, pod: PendingPod) -> bool:
+        return pod.ref.uid in self.pending and pod.ref.uid not in self.assumed
+
+    def _apply_pending(self, pod: objects.Pod) -> None:
+        metadata = pod.metadata
+        ref = Ref(metadata.namespace, metadata.name, metadata.uid)
+        need = self._repelled(_read_need(pod), ref, metadata.labels)
+        condition = pod.condition(writes.SCHEDULED)
+        shown = Waiting(condition.reason, condition.message) if condition and condition.status == "False" else None
+        has_grant = native.GRANT in metadata.annotations
+        if known := self.pending.get(ref.uid):
+            known.version, known.labels = metadata.resource_version, metadata.labels
+            known.shown, known.has_grant = shown, has_grant
+            self._set_need(known, need)
+            return
+        order = (-pod.spec.priority, metadata.creation_timestamp or "", next(self._arrivals))
+        known = PendingPod(ref, order, metadata.resource_version, metadata.labels, need, shown, has_grant)
+        self.pending[ref.uid] = known
+        if isinstance(need, Request):
+            self.engine.observe(need)
+        self._listener.pod_pending(known)
+
+    def _apply_bound(self, pod: objects.Pod) -> None:
+        uid = pod.metadata.uid
+        is_news = uid not in self.pending and uid not in self.engine.ledger.bookings
+        if is_news and pod.spec.scheduler_name in self._names and isinstance(need := _read_need(pod), Request):
+            self.engine.observe(need)  # So a new leader learns the mix from the pods that are running.
+        self._leave(uid)
+        self.assumed.discard(uid)
+        booking = read_booking(pod)
+        if booking.closes_node or native.GRANT in pod.metadata.annotations:
+            self._note_fault(uid, booking.doubt and f"devices on node {booking.node} are closed: {booking.doubt}")
+        self._rebook(uid, booking)
+        if self._repulsions.add(uid, booking.node, read_repulsions(pod)):
+            self._repel_afresh()
+
+    def _rebook(self, uid: str, booking: Booking) -> None:
+        old = self.engine.ledger.bookings.get(uid)
+        if old != booking:
+            self.engine.book(uid, booking)
+            if old:
+                self._listener.node_gained(old.node)
+
+    def _release(self, uid: str) -> None:
+        if booking := self.engine.release(uid):
+            self._listener.node_gained(booking.node)
+
+    def _leave(self, uid: str) -> None:
+        if pod := self.pending.pop(uid, None):
+            self._listener.pod_left(pod)
+
+    def _set_need(self, pod: PendingPod, need: Request | Waiting) -> None:
+        if pod.need != need:
+            pod.need = need
+            if self.is_waiting(pod):
+                self._listener.pod_pending(pod)
+
+    def _node_changed(self, name: str) -> None:
+        if self._repulsions.come_from(name):
+            self._repel_afresh()
+
+    def _repel_afresh(self) -> None:
+        for pod in list(self.pending.values()):
+            self._set_need(pod, self._repelled(pod.need, pod.ref, pod.labels))
+
+    def _repelled(self, need: Request | Waiting, ref: Ref, labels: Mapping[str, str]) -> Request | Waiting:
+        if isinstance(need, Waiting):
+            return need
+        barred = self._repulsions.against(ref.namespace, labels, self.engine.ledger)
+        return need if barred == need.rules.repelled else replace(need, rules=replace(need.rules, repelled=barred))
+
+    def _note_fault(self, key: str, fault: str) -> None:
+        if not fault:
+            self.faults.pop(key, None)
+        elif self.faults.get(key) != fault:
+            self.faults[key] = fault
+            log.warning("%s", fault)
+
+
+def _read_need(pod: objects.Pod) -> Request | Waiting:
+    try:
+        return read_request(pod)
+    except InvalidInput as error:
+        reason = writes.UNSUPPORTED_RULE if isinstance(error, UnsupportedRule) else writes.INVALID_REQUEST
+        return Waiting(reason, writes.clipped(f"pod {pod.metadata.namespace}/{pod.metadata.name}: {error}"))

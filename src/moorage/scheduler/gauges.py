@@ -1,0 +1,51 @@
+"""Series that are read off the leader's state at each scrape."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from moorage.dialects.writes import Waiting
+from moorage.placement.ledger import Ledger
+from moorage.scheduler.term import Term
+
+
+class Gauges(Collector):
+    def __init__(self, current_term: Callable[[], Term | None]) -> None:
+        self._current_term = current_term
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        term = self._current_term()
+        yield GaugeMetricFamily("moorage_leader", "1 while this replica leads and has caught up.", int(bool(term)))
+        if term is None:
+            return
+        cluster = term.cluster
+        yield GaugeMetricFamily("moorage_nodes", "Nodes in the ledger.", len(term.engine.ledger.nodes))
+        yield GaugeMetricFamily("moorage_unreadable_objects", "Nodes and pods with a bad record.", len(cluster.faults))
+        unschedulable = sum(len(line.pods) for line in term.queue.parked.values())
+        pods = GaugeMetricFamily("moorage_pending_pods", "Pods that have no node yet.", labels=["state"])
+        pods.add_metric(["queued"], len(term.queue) - unschedulable)
+        pods.add_metric(["unschedulable"], unschedulable)
+        pods.add_metric(["invalid"], sum(isinstance(pod.need, Waiting) for pod in cluster.pending.values()))
+        pods.add_metric(["binding"], len(cluster.assumed))
+        yield pods
+        yield from _device_gauges(term.engine.ledger)
+
+
+def _device_gauges(ledger: Ledger) -> Iterator[GaugeMetricFamily]:
+    present: Counter[tuple[str, str, str]] = Counter()
+    allocated: dict[tuple[str, str], float] = {}
+    for book in ledger.nodes.values():
+        for used in book.devices:
+            model = (used.device.kind.name, used.device.model)
+            present[(*model, "true" if book.is_open(used.device) else "false")] += 1
+            allocated[model] = allocated.get(model, 0) + used.share_taken
+    devices = GaugeMetricFamily("moorage_devices", "Devices in the ledger.", labels=["vendor", "model", "usable"])
+    for labels, count in present.items():
+        devices.add_metric(labels, count)
+    yield devices
+    shares = GaugeMetricFamily("moorage_devices_allocated", "Devices' worth given out.", labels=["vendor", "model"])
+    for model, share in allocated.items():
+        shares.add_metric(model, share)
+    yield shares

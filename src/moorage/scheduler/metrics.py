@@ -1,0 +1,14 @@
+"""What the scheduler counts. docs/scheduler.md lists the series."""
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.decisions = Counter("moorage_decisions", "Attempts to find a pod a node.", registry=registry)
+        self.bound = Counter("moorage_binds", "Bindings that the API server accepted.", registry=registry)
+        self.bind_errors = Counter("moorage_bind_errors", "Binds whose first attempt failed.", registry=registry)
+        self.bind_seconds = Histogram("moorage_bind_seconds", "Time to the answer to a Binding.", registry=registry)
+        self.conditions = Counter("moorage_condition_writes", "Reasons written to waiting pods.", registry=registry)

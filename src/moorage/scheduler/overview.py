@@ -1,0 +1,109 @@
+"""The answer to `moorage status`: every node, how full each device is, and what waits."""
+
+from msgspec import Struct, field
+
+from moorage.model.nodes import CPU, MEMORY, MIB
+from moorage.placement.books import DeviceBook, NodeBook
+from moorage.scheduler.snapshot import Snapshot
+
+
+class Usage(Struct):
+    used: int
+    total: int
+
+
+class DeviceView(Struct, kw_only=True, rename="camel"):
+    id: str | None  # None, like its memory, on a node that only counts its devices.
+    index: int
+    vendor: str
+    model: str
+    healthy: bool
+    usable: bool
+    fullness: float
+    memory_mib: Usage | None = field(name="memoryMiB")
+    cores: Usage
+    slots: Usage
+    pods: list[str]
+
+
+class NodeView(Struct, kw_only=True, rename="camel"):
+    name: str
+    notes: list[str]
+    cpu_milli: Usage
+    memory_mib: Usage = field(name="memoryMiB")
+    pods: int
+    devices: list[DeviceView]
+
+
+class WaitingPod(Struct):
+    pod: str
+    reason: str
+    message: str
+
+
+class Overview(Struct, kw_only=True, rename="camel"):
+    devices: int
+    devices_allocated: float
+    nodes: list[NodeView]
+    waiting: list[WaitingPod]
+    faults: list[str]
+
+
+def overview(snapshot: Snapshot) -> Overview:
+    cluster = snapshot.cluster
+    nodes = [_node_view(book, snapshot) for _, book in sorted(cluster.engine.ledger.nodes.items())]
+    devices = [device for node in nodes for device in node.devices]
+    return Overview(
+        devices=len(devices),
+        devices_allocated=round(sum(device.fullness for device in devices), 3),
+        nodes=nodes,
+        waiting=[
+            WaitingPod(str(pod.ref), *((pod.shown.reason, pod.shown.message) if pod.shown else ("", "not tried yet")))
+            for pod in sorted(cluster.pending.values(), key=lambda pod: pod.order)
+        ],
+        faults=list(cluster.faults.values()),
+    )
+
+
+def _node_view(book: NodeBook, snapshot: Snapshot) -> NodeView:
+    node = book.node
+    tenants: dict[str, set[str]] = {}
+    for uid, booking in book.bookings.items():
+        for grant in booking.grants:
+            for share in grant.shares:
+                tenants.setdefault(share.device, set()).add(str(snapshot.pods.get(uid, uid)))
+    notes = ["cordoned"] * node.cordoned + [f"tainted {taint}" for taint in node.taints]
+    notes += filter(None, [node.device_fault, book.closed])
+    notes += [f"{kind.noun}s closed: {why}" for kind, why in book.closed_kinds.items()]
+    if lost := tenants.keys() - {device.id for device in node.devices}:
+        notes.append(f"pods hold devices that it does not list: {', '.join(sorted(lost))}")
+
+    def usage(resource: str, unit: int) -> Usage:
+        total = node.allocatable.get(resource, 0)
+        return Usage((total - book.free.get(resource, 0)) // unit, total // unit)
+
+    return NodeView(
+        name=node.name,
+        notes=notes,
+        cpu_milli=usage(CPU, 1),
+        memory_mib=usage(MEMORY, MIB),
+        pods=len(book.bookings),
+        devices=[_device_view(book, used, sorted(tenants.get(used.device.id, ()))) for used in book.devices],
+    )
+
+
+def _device_view(book: NodeBook, used: DeviceBook, pods: list[str]) -> DeviceView:
+    device = used.device
+    return DeviceView(
+        id=None if device.anonymous else device.id,
+        index=device.index,
+        vendor=device.kind.name,
+        model=device.model,
+        healthy=device.healthy,
+        usable=book.is_open(device),
+        fullness=round(used.share_taken, 4),
+        memory_mib=None if device.anonymous else Usage(used.memory_mib, device.memory_mib),
+        cores=Usage(used.cores, device.cores),
+        slots=Usage(used.tenants, device.slots),
+        pods=pods,
+    )
