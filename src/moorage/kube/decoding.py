@@ -1,6 +1,7 @@
 """The API server's JSON as typed objects, read so that one bad object spoils nothing around it."""
 
 import functools
+import re
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,8 @@ T = TypeVar("T")
 
 _MALFORMED = (msgspec.DecodeError, UnicodeDecodeError)
 _LONGEST_QUOTE = 200
+_DEEPEST = 100
+_STRING_OR_BRACKET = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
 
 
 class Metadata(Struct, frozen=True, rename="camel"):
@@ -88,13 +91,13 @@ class Reader(Generic[T]):
 
     def item(self, raw: bytes | Raw) -> T | Unreadable:
         try:
-            return self._object.decode(raw)
+            return _parse(self._object, raw)
         except _MALFORMED as error:
             return Unreadable(_metadata(raw), bytes(raw), str(error))
 
     def page(self, body: bytes) -> Page[T]:
         try:
-            page = self._list.decode(body)
+            page = _parse(self._list, body)
         except _MALFORMED:
             raw = _decode(_RAW_LIST, body, "a list")
             page = _List(raw.metadata, [self.item(item) for item in raw.items or ()])
@@ -103,7 +106,7 @@ class Reader(Generic[T]):
     def event(self, line: bytes) -> Event[T] | Event[Unreadable] | Bookmark:
         """Read one line of a watch. An ERROR event is raised."""
         try:
-            event = self._event.decode(line)
+            event = _parse(self._event, line)
         except _MALFORMED as error:
             problem = str(error).replace("`$.object", "`$")
         else:
@@ -144,12 +147,36 @@ def _metadata(raw: bytes | Raw) -> Metadata:
 
 def _decode(decoder: msgspec.json.Decoder[T], raw: bytes | Raw, expected: str) -> T:
     try:
-        return decoder.decode(raw)
+        return _parse(decoder, raw)
     except _MALFORMED as error:
         raise KubeError(
             f"expected {expected} from the API server, but got {_excerpt(bytes(raw))!r} ({error}). "
             "Check that the address is that of a Kubernetes API server."
         ) from error
+
+
+def _parse(decoder: msgspec.json.Decoder[T], raw: bytes | Raw) -> T:
+    try:
+        return decoder.decode(raw)
+    except RecursionError:
+        # The server stores JSON far deeper than Python can even skip, as in any pod's managedFields.
+        return decoder.decode(_pruned(bytes(raw)))
+
+
+def _pruned(raw: bytes) -> bytes:
+    """The same JSON, with null for whatever lies deeper than any schema goes."""
+    kept: list[bytes] = []
+    depth = resume = 0
+    for token in _STRING_OR_BRACKET.finditer(raw):
+        if token[0] in (b"{", b"["):
+            depth += 1
+            if depth == _DEEPEST:
+                kept += (raw[resume : token.start()], b"null")
+        elif token[0] in (b"}", b"]"):
+            if depth == _DEEPEST:
+                resume = token.end()
+            depth -= 1
+    return b"".join(kept) + (raw[resume:] if depth < _DEEPEST else b"")
 
 
 def _excerpt(body: bytes) -> str:

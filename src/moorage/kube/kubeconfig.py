@@ -103,7 +103,7 @@ def load(kubeconfig: Path | None = None, context: str | None = None) -> Config:
         return _select({kubeconfig: _read(kubeconfig)}, context)
     listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     candidates = listed or [Path("~/.kube/config")]
-    files = {path: _read(path) for path in candidates if os.path.exists(os.path.expanduser(path))}  # noqa: PTH110, PTH111
+    files = {path: _read(path) for path in candidates if _exists(path)}
     if files:
         return _select(files, context)
     # A $KUBECONFIG or a context that leads nowhere is a mistake. Acting on some other cluster would hide it.
@@ -112,6 +112,13 @@ def load(kubeconfig: Path | None = None, context: str | None = None) -> Config:
     raise BadConfig(
         f"there is no kubeconfig at {' or '.join(map(str, candidates))}. Name one with --kubeconfig or $KUBECONFIG."
     )
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.expanduser().exists()
+    except (OSError, RuntimeError):  # A container's user may have no home, or one that it cannot enter.
+        return False
 
 
 def _in_cluster() -> Config:
@@ -134,6 +141,8 @@ def _read(path: Path) -> _File:
         content = path.expanduser().read_bytes()
     except OSError as error:
         raise BadConfig(f"cannot read the kubeconfig {path}: {error.strerror}.") from error
+    except RuntimeError as error:
+        raise BadConfig(f"cannot read the kubeconfig {path}: there is no such home directory.") from error
     try:
         document = json.loads(content)  # First, because YAML forbids the tabs that JSON allows.
     except ValueError:
@@ -145,9 +154,9 @@ def _parse_yaml(content: bytes, path: Path) -> Any:
     try:
         return next(yaml.safe_load_all(content), None)
     except (yaml.YAMLError, ValueError) as error:
-        # A marked error's own text quotes the line, which may hold a secret.
-        marked = isinstance(error, yaml.MarkedYAMLError) and error.problem_mark
-        cause = f"line {marked.line + 1}: {getattr(error, 'problem', '')}" if marked else str(error).splitlines()[0]
+        cause = str(error).splitlines()[0]  # The rest quotes the file, which holds secrets.
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+            cause = f"line {error.problem_mark.line + 1}: {error.problem}"
         raise BadConfig(f"the kubeconfig {path} is neither YAML nor JSON: {cause}.") from None
 
 

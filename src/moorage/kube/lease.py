@@ -118,9 +118,8 @@ class LeaderElector:
         finally:
             for task in tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-        for task in tasks:
-            if not task.cancelled() and (error := task.exception()):
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+            for error in (outcome for outcome in outcomes if isinstance(outcome, Exception)):
                 # A guarded write can notice the end of the term before the renewal loop does.
                 if self.held() or not _only_not_leader(error):
                     raise error
