@@ -37,7 +37,7 @@ class _JumpingSelector(selectors.DefaultSelector):
         ready = super().select(0)
         if not ready:
             assert timeout is not None, "deadlock: every task waits, and no timer is set"
-            self.now += timeout
+            self.now = round(self.now + timeout, 9)  # So that 0.1 s ten times is 1 s.
         return ready
 
 
