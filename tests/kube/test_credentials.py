@@ -146,6 +146,14 @@ async def test_a_plugin_runs_again_only_when_its_token_expires(server, client_fo
 
 async def test_many_refusals_of_one_token_run_the_plugin_once(server, client_for, tmp_path):
     refuse(server, "run-1")
+    answer = server.handler
+
+    async def answer_the_first_last(request):
+        if request is server.requests[0]:
+            await until(lambda: "run-2" in server.tokens, clock=SystemClock())
+        return await answer(request)
+
+    server.handler = answer_the_first_last
     client = client_for(server.kubeconfig(plugin(tmp_path, {"token": "<N>"})))
     await asyncio.gather(*(call(client) for _ in range(20)))
     assert sorted(server.tokens) == ["run-1"] * 20 + ["run-2"] * 20
