@@ -1,0 +1,119 @@
+"""`moorage sandbox`."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from moorage.model.requests import Policy
+from moorage.sandbox.binaries import DIRECTORY_VARIABLE, Binaries, UnsupportedPlatform, find_binaries
+
+if TYPE_CHECKING:
+    from moorage.sandbox.fleet import NodeSpec
+
+BinariesDirectory = Annotated[
+    Path | None,
+    typer.Option(
+        "--binaries",
+        metavar="DIR",
+        help=f"Your own etcd, kubectl and kube-* programs. Default: ${DIRECTORY_VARIABLE}, else fetched once.",
+    ),
+]
+
+_GUIDE = """
+The sandbox is ready.
+
+  kubeconfig  {kubeconfig}
+  kubectl     {kubectl}
+  logs        {logs}
+  metrics     {metrics}
+
+In another terminal, in your clone of Moorage:
+
+  export KUBECONFIG={quoted_kubeconfig}
+  export PATH={quoted_path}:"$PATH"
+  kubectl apply -f examples/
+  kubectl get pods -o wide
+  moorage status
+  moorage why too-big
+
+Ctrl-C stops it and removes everything in it."""
+
+
+def sandbox(
+    *,
+    nodes: Annotated[int, typer.Option(min=0, max=5000, help="How many simulated nodes to start with.")] = 6,
+    policy: Annotated[Policy, typer.Option(help="The scheduler's placement policy.")] = Policy.PRICED,
+    write_kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the kubeconfig to this new file while running.")
+    ] = None,
+    binaries: BinariesDirectory = None,
+) -> None:
+    """Run a real Kubernetes control plane with simulated GPU nodes, until Ctrl-C. Needs no root or Docker."""
+    from moorage.sandbox.export import check_destination
+    from moorage.sandbox.tasks import run_interruptibly
+
+    if write_kubeconfig:
+        write_kubeconfig = write_kubeconfig.expanduser().absolute()
+        check_destination(write_kubeconfig)
+    run_interruptibly(_serve(binaries_or_replay(binaries), nodes, policy, write_kubeconfig))
+    print("\nThe sandbox has stopped.")
+
+
+def binaries_or_replay(directory: Path | None) -> Binaries:
+    """Find the binaries. Where there can be none, say so, run the offline replay instead, and exit."""
+    try:
+        return find_binaries(directory)
+    except UnsupportedPlatform as error:
+        print(
+            f"moorage: {error}\nRunning the offline replay instead: the same engine, with no cluster.", file=sys.stderr
+        )
+        raise typer.Exit(subprocess.call([sys.executable, "-m", "moorage", "replay"])) from None
+
+
+def announce(fleet: Sequence["NodeSpec"]) -> None:
+    models = Counter[str]()
+    for node in fleet:
+        models[node.model] += node.device_count
+    gpus = ", ".join(f"{count:,} x {model}" for model, count in models.items()) or "no GPUs"
+    print("Starting a real etcd, API server and controller manager, and Moorage's scheduler.")
+    print(f"Simulated nodes: {len(fleet):,}, with {gpus}.", flush=True)
+
+
+async def _serve(binaries: Binaries, nodes: int, policy: Policy, destination: Path | None) -> None:
+    from moorage.sandbox.export import exported_kubeconfig
+    from moorage.sandbox.fleet import racked_fleet
+    from moorage.sandbox.sandbox import Sandbox
+
+    fleet = racked_fleet(nodes)
+    announce(fleet)
+    async with Sandbox(binaries, fleet, scheduler_args=("--policy", policy.value)) as box:
+        with ExitStack() as stack:
+            if destination:
+                stack.enter_context(exported_kubeconfig(box.kubeconfig.read_bytes(), destination))
+            kubeconfig = destination or box.kubeconfig
+            guide = _GUIDE.format(
+                kubeconfig=kubeconfig,
+                kubectl=binaries.path("kubectl"),
+                logs=box.control_plane.directory / "*.log",
+                metrics=f"{box.scheduler_url}/metrics",
+                quoted_kubeconfig=shlex.quote(str(kubeconfig)),
+                quoted_path=shlex.quote(_search_path(binaries)),
+            )
+            print(guide, flush=True)
+            await box.serve_forever()
+
+
+def _search_path(binaries: Binaries) -> str:
+    """What to add to $PATH so that both kubectl and moorage are found."""
+    scripts = [] if shutil.which("moorage") else [sysconfig.get_path("scripts")]
+    return os.pathsep.join([str(binaries.directory), *scripts])
