@@ -38,6 +38,13 @@ def test_the_bare_command_writes_placements_and_shows_the_result(replay, tmp_pat
     assert "binpack" not in done.stdout
 
 
+def test_a_live_replay_writes_the_same_file(replay, tmp_path, binaries):
+    done = replay(*FILES, "--placements", "out.csv", "--live", "--binaries", binaries.directory.absolute())
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("Replayed the trace on a sandbox")
+    assert (tmp_path / "out.csv").read_text() == PLACEMENTS
+
+
 def test_bad_rows_are_reported_and_the_rest_are_placed(replay, tmp_path):
     (tmp_path / "nodes.csv").write_text(NODES + "odd,lots,1,1,T4\n")
     (tmp_path / "pods.csv").write_text(PODS.replace("half", "[/red],-5,1,0,0,\nhalf"))

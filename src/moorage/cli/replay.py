@@ -1,6 +1,8 @@
 """`moorage replay`."""
 
 import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +11,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from moorage.cli.options import Format, Output
+from moorage.cli.sandbox import BinariesDirectory
 from moorage.model.errors import MoorageError
 from moorage.model.requests import Policy
 from moorage.replay import files, report
@@ -16,6 +19,7 @@ from moorage.replay.chart import plan_charts
 from moorage.replay.result import Result
 from moorage.replay.svg_chart import draw_svg
 from moorage.replay.workload import DEFAULT_LOAD, DEFAULT_SEED, Workload, load_workload
+from moorage.sandbox.binaries import Binaries, find_binaries
 
 
 def replay(
@@ -35,6 +39,7 @@ def replay(
     arrivals: Annotated[Path | None, typer.Option(help="Write the pods here, in the order of arrival.")] = None,
     chart: Annotated[Path | None, typer.Option(help="Draw the chart in this SVG file.")] = None,
     live: Annotated[bool, typer.Option("--live", help="Create real pods on a sandbox cluster.")] = False,
+    binaries: BinariesDirectory = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Run a trace of pods through the placement engine, and show how tightly it packs the GPUs.
@@ -44,7 +49,10 @@ def replay(
     files.check_outputs(_given(placements, arrivals, chart), _given(nodes, pods))
     workload = load_workload(nodes, pods, load=load, seed=seed, warn=_warn)
     policies = dict.fromkeys([*(policy or [Policy.PRICED]), *(Policy if compare else ())])
-    results = [_run(workload, each, live=live) for each in policies]
+    if live:
+        results = _run_live(workload, policies, find_binaries(binaries))
+    else:
+        results = [_run_offline(workload, each) for each in policies]
 
     if placements:
         files.write_file(placements, files.placements_csv(results[0].placements, workload.skipped_pods))
@@ -68,11 +76,34 @@ def _warn(message: str) -> None:
     print(f"moorage: {message}", file=sys.stderr)
 
 
-def _run(workload: Workload, policy: Policy, *, live: bool) -> Result:
-    from moorage.replay.offline import replay_offline
-
+@contextmanager
+def _progress_bar(policy: Policy, total: int) -> Iterator[Callable[[], None]]:
+    """Yield a function that counts one pod. Only a terminal sees the bar."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(policy, total=len(workload.pods))
-        return replay_offline(workload.nodes, workload.pods, policy, on_settled=lambda: progress.advance(task))
+        task = progress.add_task(policy, total=total)
+        yield lambda: progress.advance(task)
+
+
+def _run_offline(workload: Workload, policy: Policy) -> Result:
+    from moorage.replay.offline import replay_offline
+
+    with _progress_bar(policy, len(workload.pods)) as advance:
+        return replay_offline(workload.nodes, workload.pods, policy, on_settled=advance)
+
+
+def _run_live(workload: Workload, policies: Iterable[Policy], binaries: Binaries) -> list[Result]:
+    from moorage.replay.live import replay_live
+    from moorage.sandbox.tasks import run_interruptibly
+
+    results = []
+
+    async def run_each() -> None:
+        for policy in policies:
+            with _progress_bar(policy, len(workload.pods)) as advance:
+                results.append(await replay_live(binaries, workload.nodes, workload.pods, policy, on_settled=advance))
+
+    if interruption := run_interruptibly(run_each()):
+        raise typer.Exit(128 + interruption)
+    return results
