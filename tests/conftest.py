@@ -2,6 +2,7 @@ import pytest
 
 from moorage.sandbox.binaries import find_binaries
 from moorage.sandbox.control_plane import ControlPlane
+from tests.support.live import LiveCluster
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +16,10 @@ def control_plane(binaries):
     """A real API server with no controllers. Every test shares it, so each removes what it creates."""
     with ControlPlane(binaries, controllers=False) as plane:
         yield plane
+
+
+@pytest.fixture
+def live(control_plane):
+    cluster = LiveCluster(control_plane)
+    yield cluster
+    cluster.close()

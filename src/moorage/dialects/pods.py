@@ -1,5 +1,7 @@
 """Reads a pod: what it needs while it waits, and what it holds once it is bound."""
 
+import msgspec
+
 from moorage.dialects import native, objects, quantity
 from moorage.dialects.asks import read_asks
 from moorage.dialects.resources import containers, host_ports, node_resources
@@ -11,6 +13,14 @@ from moorage.model.nodes import MAX_AMOUNT
 from moorage.model.requests import Booking, Policy, Request
 
 POLICY = "moorage.dev/policy"
+
+
+class _BareSpec(objects.Wire):
+    node_name: str = ""
+
+
+class _BarePod(objects.Wire):
+    spec: _BareSpec
 
 
 def read_request(pod: objects.Pod) -> Request:
@@ -54,6 +64,14 @@ def read_booking(pod: objects.Pod) -> Booking:
         unnamed=counts if doubt else (),
         doubt=doubt if counts else "",
     )
+
+
+def node_name_in(raw: bytes) -> str:
+    """The node of a pod that cannot be decoded, if it names one."""
+    try:
+        return msgspec.json.decode(raw, type=_BarePod).spec.node_name
+    except (msgspec.DecodeError, RecursionError):
+        return ""
 
 
 def binding_annotations(booking: Booking, *, replaces_grant: bool) -> dict[str, str]:

@@ -77,14 +77,13 @@ class Engine:
 
     def score(self, request: Request) -> Shape:
         """The request's current cost on every row of the ledger."""
-        prices = self._prices
-        if (
-            prices is None
-            or self._decisions >= self._refresh_at
-            or len(prices.scarcity) != len(self.ledger.table.models)
-        ):
+        return self._scores.current(request, self.prices())
+
+    def prices(self) -> PriceList:
+        prices, models = self._prices, self.ledger.table.models
+        if prices is None or self._decisions >= self._refresh_at or len(prices.scarcity) != len(models):
             prices = self._prices = self._refresh()
-        return self._scores.current(request, prices)
+        return prices
 
     def _refresh(self) -> PriceList:
         churn = min(1.0, self._departures / max(self._placements, 1))

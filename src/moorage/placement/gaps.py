@@ -18,8 +18,8 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 _SMOOTHING = 0.01
-_ROUNDS = 10
-_STEP = 0.3
+_ROUNDS = 20
+_STEP, _STEP_PER_SHARE = 0.3, 2
 # Smaller shares are priced as this one, and none above this many times its size, so that sums stay within float64.
 SMALLEST_SHARE = GRID // 100
 _HIGHEST_MARKUP = 4.0
@@ -97,6 +97,8 @@ class GapMarket:
         top = GRID // stride
         prices, highest = self._prices[steps * stride], np.minimum(1, _HIGHEST_MARKUP * steps / top)
         opened = math.exp(-1 / _SMOOTHING) * float(demand @ steps) / top  # Idle devices cost 1 each.
+        # A device holds many of a small share, so that share's price must move gently or it overshoots.
+        pace = _SMOOTHING * np.minimum(_STEP, _STEP_PER_SHARE * steps / top)
         fillings = np.zeros(top + 1)
         for _ in range(_ROUNDS):
             appeal = np.exp(prices / _SMOOTHING)
@@ -105,7 +107,7 @@ class GapMarket:
             _trace_flow(steps, appeal, flow)
             offered = appeal * np.array([flow[step:] @ fillings[: top + 1 - step] for step in steps])
             shortage = np.log(demand) - np.log(np.maximum(offered, 1e-300))
-            prices = np.clip(prices + _STEP * _SMOOTHING * np.clip(shortage, -5, 5), 0, highest)
+            prices = np.clip(prices + pace * np.clip(shortage, -5, 5), 0, highest)
         self._prices[steps * stride] = prices
         appeal = np.exp(prices / _SMOOTHING)
         _count_fillings(steps, appeal, fillings)

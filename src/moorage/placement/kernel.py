@@ -23,6 +23,7 @@ LONG_SHOT = 1e6  # Each container fits, but taking them in turn ran out of room.
 _CPU_RISK, _MEMORY_RISK, _RISK_DECAY, _RISK_POWER = 0.5, 0.35, 3.0, 0.7
 # Among equals, a pod with no device takes the node with the least CPU left.
 _CPU_TIE_BREAK = 0.002 / 128_000
+_HOST_TIE_BREAK = 0.001
 
 ASK = np.dtype([("count", "i8"), ("memory", "i8"), ("percent", "i8"), ("cores", "i8"), ("lasting", "i8")])
 GAP = np.dtype([("room", "f4"), ("cpu_need", "f4"), ("memory_need", "f4")])
@@ -201,9 +202,10 @@ def _value_lost(shape: Shape, row: int, node: Any, trial: Records, prices: Price
 
 @compiled
 def _fullness(shape: Shape, node: Any, devices: Records, cpu: int, memory: int) -> float:
-    """How full the node is before the pod: its devices if the pod wants any, else its CPU and memory."""
-    if len(shape.asks) == 0:
-        return float(2 - cpu / max(node.cpu, 1) - memory / max(node.memory, 1))
+    """How full the node's devices are before the pod, from 0 to 3. A pod that wants none minds CPU and memory."""
+    host_fullness = float(2 - cpu / max(node.cpu, 1) - memory / max(node.memory, 1))
+    if len(shape.asks) == 0 and shape.policy == SPREAD:
+        return host_fullness
     slots = tenants = cores = free_cores = device_memory = free_memory = 0
     for position in range(len(devices)):
         device = devices[position]
@@ -213,7 +215,9 @@ def _fullness(shape: Shape, node: Any, devices: Records, cpu: int, memory: int) 
         free_cores += device.free_cores
         device_memory += device.memory
         free_memory += device.free_memory
-    return tenants / slots + (cores - free_cores) / cores + (device_memory - free_memory) / device_memory
+    fullness = tenants / slots + 2 - free_cores / cores - free_memory / device_memory if slots else 3.0
+    # Packed by CPU alone, pods with no device would strand the idle devices beside them.
+    return fullness if len(shape.asks) else fullness + _HOST_TIE_BREAK * host_fullness
 
 
 @compiled

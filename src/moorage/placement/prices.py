@@ -9,6 +9,8 @@ from moorage.placement.kernel import BIG_POD, PriceList
 from moorage.placement.table import CPU_COLUMN, GRID, MEMORY_COLUMN, Records, Table
 
 _LEAST_HORIZON = 0.02  # Of the fleet. Even a full cluster expects this much more work.
+# At settled prices, opening an idle device ties with filling a gap. The forecast may be wrong, so the gap wins.
+_IDLE_PREMIUM = 0.02
 _SCARCITY_PRICE, _SCARCITY_POWER = 0.04, 4
 _BIG_POD_PRICE, _BIG_POD_POWER, _BIG_POD_MAX_PRESSURE = 0.05, 1.5, 4
 _BIG_POD_HORIZON, _BIG_POD_CHURN_HORIZON = 0.025, 0.1
@@ -39,7 +41,7 @@ def _value_gaps(market: GapMarket, wants: Records, load: float, horizon: float, 
     forecast = parts["weight"] * parts["count"] * horizon / load
     cpu, memory = parts["cpu"] / parts["count"], parts["memory"] / parts["count"]
     gaps = market.settle(parts["size"], forecast, cpu, memory, supply)
-    gaps[GRID] = (1, wants["weight"] @ wants["cpu"] / load, wants["weight"] @ wants["memory"] / load)
+    gaps[GRID] = (1 + _IDLE_PREMIUM, wants["weight"] @ wants["cpu"] / load, wants["weight"] @ wants["memory"] / load)
     return gaps
 
 

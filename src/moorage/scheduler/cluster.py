@@ -14,12 +14,11 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-import msgspec
 from msgspec.structs import replace
 
 from moorage.dialects import native, objects, writes
 from moorage.dialects.nodes import read_node
-from moorage.dialects.pods import read_booking, read_request
+from moorage.dialects.pods import node_name_in, read_booking, read_request
 from moorage.dialects.rules import UnsupportedRule, read_repulsions
 from moorage.dialects.writes import Waiting
 from moorage.kube.resources import Ref
@@ -113,8 +112,7 @@ class Cluster:
         doubt = f"pod {ref} cannot be read ({error})"
         self._note_fault(ref.uid, doubt)
         self._leave(ref.uid)
-        spec = msgspec.json.decode(raw).get("spec")
-        if isinstance(spec, dict) and isinstance(node := spec.get("nodeName"), str) and node:
+        if node := node_name_in(raw):
             self.assumed.discard(ref.uid)
             self._rebook(ref.uid, Booking(node=node, doubt=doubt, closes_node=True))
 
