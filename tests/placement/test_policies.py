@@ -24,7 +24,7 @@ BUSY = pod("busy", 1, 4000, cpu=8, nodeName="b", annotations=grant(main=[("b-gpu
 )
 def test_policies(cluster_policy, annotations, device):
     engine = engine_with(node("a", 2), node("b", 2), BUSY, policy=cluster_policy)
-    assert devices_of(place(engine, pod("p", 1, 5000, annotations=annotations))) == {"main": [device]}
+    assert devices_of(place(engine, pod("p", 1, 4000, annotations=annotations))) == {"main": [device]}
 
 
 @pytest.mark.parametrize(("policy", "expected"), [(Policy.BINPACK, "b"), (Policy.SPREAD, "a")])

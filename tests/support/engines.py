@@ -5,19 +5,21 @@ from moorage.model.requests import Policy
 from moorage.placement.engine import Engine
 from moorage.placement.reasons import explain
 from moorage.placement.steps import finish
-from moorage.scheduler.cluster import Cluster
+from moorage.scheduler.cluster import Cluster, Listener
 from tests.support.manifests import as_node, as_pod
 
 
 def engine_with(*manifests, policy=Policy.PRICED):
     """From nodes and bound pods."""
-    cluster = Cluster(Engine(policy), ["moorage"])
+    engine, listener = Engine(policy), Listener()
+    listener.request_arrived = engine.observe
+    cluster = Cluster(engine.ledger, ["moorage"], listener)
     for manifest in manifests:
         if "containers" in manifest["spec"]:
             cluster.apply_pod(as_pod(manifest))
         else:
             cluster.apply_node(as_node(manifest))
-    return cluster.engine
+    return engine
 
 
 def place(engine, manifest):

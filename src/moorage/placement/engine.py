@@ -30,7 +30,6 @@ class Engine:
         self._market = GapMarket()
         self._prices: PriceList | None = None
         self._decisions = self._refresh_at = 0
-        self._placements = self._departures = 0  # Since the last refresh.
 
     def set_node(self, node: Node) -> bool:
         """Add or update a node. Returns whether anything changed."""
@@ -44,13 +43,10 @@ class Engine:
         self._demand.observe(request)
 
     def book(self, key: str, booking: Booking) -> None:
-        self._placements += key not in self.ledger.bookings
         self.ledger.book(key, booking)
 
     def release(self, key: str) -> Booking | None:
-        booking = self.ledger.release(key)
-        self._departures += booking is not None
-        return booking
+        return self.ledger.release(key)
 
     def choose(self, request: Request, among: NDArray[np.intp] | None = None) -> Booking | None:
         """The best place for a request, on any node or one of the rows `among`. Books nothing.
@@ -86,12 +82,10 @@ class Engine:
         return prices
 
     def _refresh(self) -> PriceList:
-        churn = min(1.0, self._departures / max(self._placements, 1))
-        self._placements = self._departures = 0
         longest = max(_REFRESH_INTERVAL, int(_REFRESH_INTERVAL_PER_NODE * len(self.ledger.nodes)))
         self._refresh_at = self._decisions + min(longest, max(1, self._decisions // 2))
         self.ledger.table.arrays.nodes["valued_at"] = -1
-        return quote(self.ledger.table, self._demand, self._market, churn)
+        return quote(self.ledger.table, self._demand, self._market, self.ledger.take_churn())
 
 
 def warm_up() -> None:

@@ -19,6 +19,7 @@ class Ledger:
         self.table = Table()
         self.labels = LabelIndex()
         self._by_node: dict[str, dict[str, Booking]] = {}  # Also for nodes that are not known now.
+        self._placements = self._departures = 0
 
     def set_node(self, node: Node) -> bool:
         """Add or update a node, keeping its bookings. Returns whether anything changed."""
@@ -42,7 +43,9 @@ class Ledger:
     def book(self, key: str, booking: Booking) -> None:
         """Record a booking, in place of any under that key. Nothing checks that it fits."""
         if key in self.bookings:
-            self.release(key)
+            self._remove(key)
+        else:
+            self._placements += 1
         self.bookings[key] = booking
         if book := self.nodes.get(booking.node):
             book.bookings[key] = booking
@@ -52,9 +55,19 @@ class Ledger:
 
     def release(self, key: str) -> Booking | None:
         """Drop a booking, if there is one, and return it."""
-        booking = self.bookings.pop(key, None)
-        if booking is None:
+        if key not in self.bookings:
             return None
+        self._departures += 1
+        return self._remove(key)
+
+    def take_churn(self) -> float:
+        """Departures per placement since the last call, up to 1."""
+        churn = min(1.0, self._departures / max(self._placements, 1))
+        self._placements = self._departures = 0
+        return churn
+
+    def _remove(self, key: str) -> Booking:
+        booking = self.bookings.pop(key)
         neighbours = self._by_node[booking.node]
         del neighbours[key]
         if book := self.nodes.get(booking.node):

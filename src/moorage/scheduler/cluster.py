@@ -1,4 +1,4 @@
-"""Keeps the engine in step with the cluster's nodes and pods. It does no I/O, so `why` and `status` use it too.
+"""Keeps the ledger in step with the cluster's nodes and pods. It does no I/O, so `why` and `status` use it too.
 
 A pod of ours moves through these states:
 
@@ -24,7 +24,7 @@ from moorage.dialects.writes import Waiting
 from moorage.kube.resources import Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.requests import Booking, Request
-from moorage.placement.engine import Engine
+from moorage.placement.ledger import Ledger
 from moorage.scheduler.repulsions import Repulsions
 
 log = logging.getLogger(__name__)
@@ -47,6 +47,9 @@ class PendingPod:
 class Listener:
     """Hears of changes. This base ignores them."""
 
+    def request_arrived(self, request: Request) -> None:
+        """A pod of ours is seen for the first time, whether or not it has a node."""
+
     def pod_pending(self, pod: PendingPod) -> None:
         """The pod is new, or what it needs has changed, or it was forgotten."""
 
@@ -58,8 +61,8 @@ class Listener:
 
 
 class Cluster:
-    def __init__(self, engine: Engine, scheduler_names: Collection[str], listener: Listener | None = None) -> None:
-        self.engine = engine
+    def __init__(self, ledger: Ledger, scheduler_names: Collection[str], listener: Listener | None = None) -> None:
+        self.ledger = ledger
         self.pending: dict[str, PendingPod] = {}
         self.assumed: set[str] = set()
         self.faults: dict[str, str] = {}  # What could not be read, by node name or pod uid.
@@ -76,17 +79,17 @@ class Cluster:
             self.unreadable_node(Ref("", name, node.metadata.uid), b"", str(error))
             return
         self._note_fault(name, model.device_fault and f"node {name} offers no devices: {model.device_fault}")
-        if self.engine.set_node(model):
+        if self.ledger.set_node(model):
             self._node_changed(name)
             self._listener.node_gained(name)
 
     def remove_node(self, ref: Ref) -> None:
         self.faults.pop(ref.name, None)
-        self.engine.remove_node(ref.name)
+        self.ledger.remove_node(ref.name)
         self._node_changed(ref.name)
 
     def unreadable_node(self, ref: Ref, _raw: bytes, error: str) -> None:
-        self.engine.remove_node(ref.name)
+        self.ledger.remove_node(ref.name)
         self._note_fault(ref.name, f"node {ref.name} is not used, because it cannot be read: {error}")
 
     def apply_pod(self, pod: objects.Pod) -> None:
@@ -118,7 +121,7 @@ class Cluster:
 
     def assume(self, pod: PendingPod, booking: Booking) -> None:
         self.assumed.add(pod.ref.uid)
-        self.engine.book(pod.ref.uid, booking)
+        self.ledger.book(pod.ref.uid, booking)
         self._listener.pod_left(pod)
 
     def forget(self, uid: str) -> PendingPod | None:
@@ -148,14 +151,14 @@ class Cluster:
         known = PendingPod(ref, order, metadata.resource_version, metadata.labels, need, shown, has_grant)
         self.pending[ref.uid] = known
         if isinstance(need, Request):
-            self.engine.observe(need)
+            self._listener.request_arrived(need)
         self._listener.pod_pending(known)
 
     def _apply_bound(self, pod: objects.Pod) -> None:
         uid = pod.metadata.uid
-        is_news = uid not in self.pending and uid not in self.engine.ledger.bookings
+        is_news = uid not in self.pending and uid not in self.ledger.bookings
         if is_news and pod.spec.scheduler_name in self._names and isinstance(need := _read_need(pod), Request):
-            self.engine.observe(need)  # So a new leader learns the mix from the pods that are running.
+            self._listener.request_arrived(need)  # So a new leader learns the mix from the pods that are running.
         self._leave(uid)
         self.assumed.discard(uid)
         booking = read_booking(pod)
@@ -166,14 +169,14 @@ class Cluster:
             self._repel_afresh()
 
     def _rebook(self, uid: str, booking: Booking) -> None:
-        old = self.engine.ledger.bookings.get(uid)
+        old = self.ledger.bookings.get(uid)
         if old != booking:
-            self.engine.book(uid, booking)
+            self.ledger.book(uid, booking)
             if old:
                 self._listener.node_gained(old.node)
 
     def _release(self, uid: str) -> None:
-        if booking := self.engine.release(uid):
+        if booking := self.ledger.release(uid):
             self._listener.node_gained(booking.node)
 
     def _leave(self, uid: str) -> None:
@@ -197,7 +200,7 @@ class Cluster:
     def _repelled(self, need: Request | Waiting, ref: Ref, labels: Mapping[str, str]) -> Request | Waiting:
         if isinstance(need, Waiting):
             return need
-        barred = self._repulsions.against(ref.namespace, labels, self.engine.ledger)
+        barred = self._repulsions.against(ref.namespace, labels, self.ledger)
         return need if barred == need.rules.repelled else replace(need, rules=replace(need.rules, repelled=barred))
 
     def _note_fault(self, key: str, fault: str) -> None:

@@ -45,7 +45,7 @@ async def diagnose(client: Client, namespace: str, name: str, scheduler_names: t
         return await diagnose(client, namespace, name, scheduler_names)  # It moved on while the cluster was listed.
     if isinstance(pending.need, Waiting):
         return Diagnosis(pod=title, state="invalid", summary=f"cannot be placed as written: {pending.need.message}")
-    explanation = finish(explain(cluster.engine.ledger, pending.need))
+    explanation = finish(explain(cluster.ledger, pending.need))
     if not explanation.fitting:
         summary = f"is waiting: 0 of {explanation.nodes:,} nodes fit."
     elif pending.shown and pending.shown.reason == writes.SCHEDULER_ERROR:

@@ -51,7 +51,7 @@ class Overview(Struct, kw_only=True, rename="camel"):
 
 def overview(snapshot: Snapshot) -> Overview:
     cluster = snapshot.cluster
-    nodes = [_node_view(book, snapshot) for _, book in sorted(cluster.engine.ledger.nodes.items())]
+    nodes = [_node_view(book, snapshot) for _, book in sorted(cluster.ledger.nodes.items())]
     devices = [device for node in nodes for device in node.devices]
     return Overview(
         devices=len(devices),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from moorage.dialects import objects
 from moorage.kube.client import Client
 from moorage.kube.resources import NODES, PODS, Ref
-from moorage.placement.engine import Engine
+from moorage.placement.ledger import Ledger
 from moorage.scheduler.cluster import UNFINISHED, Cluster
 
 
@@ -16,7 +16,7 @@ class Snapshot:
 
 
 async def take_snapshot(client: Client, scheduler_names: tuple[str, ...]) -> Snapshot:
-    cluster, pods = Cluster(Engine(), scheduler_names), {}
+    cluster, pods = Cluster(Ledger(), scheduler_names), {}
     async for node in client.list_each(NODES, type=objects.Node, on_unreadable=cluster.unreadable_node):
         cluster.apply_node(node)
     listing = client.list_each(PODS, type=objects.Pod, on_unreadable=cluster.unreadable_pod, field_selector=UNFINISHED)

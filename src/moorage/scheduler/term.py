@@ -10,7 +10,7 @@ from moorage.dialects.writes import Waiting
 from moorage.kube.client import Client
 from moorage.kube.informer import Informer
 from moorage.kube.resources import NODES, PODS
-from moorage.model.requests import Booking
+from moorage.model.requests import Booking, Request
 from moorage.placement.engine import Engine
 from moorage.scheduler.binder import MAX_IN_FLIGHT, Binder
 from moorage.scheduler.cluster import UNFINISHED, Cluster, Listener, PendingPod
@@ -30,7 +30,7 @@ _LONGEST_BACKOFF_SECONDS = 60
 class Term(Listener):
     def __init__(self, client: Client, settings: Settings, metrics: Metrics) -> None:
         self.engine = Engine(settings.policy)
-        self.cluster = Cluster(self.engine, settings.names, self)
+        self.cluster = Cluster(self.engine.ledger, settings.names, self)
         self.queue = Queue()
         self.caught_up = asyncio.Event()
         self._client = client
@@ -76,6 +76,9 @@ class Term(Listener):
                 await self._decide_forever()
             finally:
                 await self._binder.drain()
+
+    def request_arrived(self, request: Request) -> None:
+        self.engine.observe(request)
 
     def pod_pending(self, pod: PendingPod) -> None:
         if isinstance(pod.need, Waiting):
