@@ -1,0 +1,86 @@
+"""`python -m bench`"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bench import engine, machine, openb, packing, report, throughput
+from bench.findings import Findings
+from bench.suite import Sizes, Suite
+from moorage.cli.sandbox import BinariesDirectory
+from moorage.model.errors import InvalidInput, MoorageError
+from moorage.replay.files import check_outputs, write_file
+from moorage.sandbox.binaries import UnsupportedPlatform
+
+# In running order. Throughput comes first so that the ceiling's rounds alternate with those of its rivals.
+BENCHMARKS: dict[str, Callable[[Suite], Findings]] = {
+    "throughput": throughput.run,
+    "engine": engine.run,
+    "packing": packing.run,
+}
+_FULL = Sizes()
+
+
+def bench(
+    names: Annotated[
+        list[str] | None, typer.Argument(help=f"Any of {', '.join(BENCHMARKS)}. Default: all that can run.")
+    ] = None,
+    *,
+    nodes: Annotated[int, typer.Option(min=1, help="Simulated nodes on the API server.")] = _FULL.nodes,
+    pods: Annotated[int, typer.Option(min=2, help="Pods that wait there.")] = _FULL.pods,
+    engine_nodes: Annotated[int, typer.Option(min=1, help="Nodes for the engine alone.")] = _FULL.engine_nodes,
+    seeds: Annotated[int, typer.Option(min=1, help="Arrival orders for each packing figure.")] = _FULL.seeds,
+    rounds: Annotated[int, typer.Option(min=1, help="Time each subject this often, in turns, for a median.")] = 1,
+    all_policies: Annotated[bool, typer.Option("--all-policies", help="Pack with binpack and spread too.")] = False,
+    traces: Annotated[
+        Path | None, typer.Option(metavar="DIR", envvar=openb.DIRECTORY_VARIABLE, help="The openb trace's CSV files.")
+    ] = None,
+    binaries: BinariesDirectory = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every measurement here.")] = None,
+) -> None:
+    """Measure Moorage against its targets. Exits with 1 if one is missed or an audit fails."""
+    if unknown := [name for name in names or () if name not in BENCHMARKS]:
+        raise InvalidInput(f"there is no benchmark named {unknown[0]!r}. Choose from {', '.join(BENCHMARKS)}.")
+    if traces:
+        openb.check_directory(traces)
+    if json:
+        check_outputs([json], openb.files(traces) if traces else [])
+    sizes = Sizes(nodes=nodes, pods=pods, engine_nodes=engine_nodes, seeds=seeds)
+    suite = Suite(sizes, rounds=rounds, all_policies=all_policies, traces=traces, binaries=binaries)
+
+    outcome = report.Outcome(hardware=machine.hardware(), sizes=sizes, rounds=rounds, trials=suite.finished)
+    report.print_heading(outcome)
+    for name in BENCHMARKS:
+        if not names or name in names:
+            outcome.benchmarks[name] = _run(name, suite, required=bool(names))
+            report.print_findings(name, outcome.benchmarks[name])
+    report.print_ending(outcome)
+    if json:
+        write_file(json, report.as_json(outcome))
+    if outcome.failures():
+        raise typer.Exit(1)
+
+
+def _run(name: str, suite: Suite, *, required: bool) -> Findings:
+    try:
+        return BENCHMARKS[name](suite)
+    except UnsupportedPlatform as error:
+        if required:
+            raise
+        return Findings(not_run=[f"{name}: {error}"])
+
+
+def main() -> None:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(bench)
+    try:
+        app(prog_name="python -m bench")
+    except MoorageError as error:
+        sys.exit(f"bench: {error}")
+
+
+if __name__ == "__main__":
+    main()

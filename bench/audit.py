@@ -1,0 +1,118 @@
+"""Checks outcomes with none of the scheduler's code, since a fast or tight result that is wrong counts for nothing.
+
+Each audit returns a line for each fault.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from bench.workload import POD_CPU_MILLI, POD_MEMORY_MIB, Job
+from moorage.dialects.objects import Pod
+from moorage.replay.result import Placement
+from moorage.replay.trace import WHOLE_GPU, TraceNode, TracePod
+from moorage.sandbox.audit import Share
+from moorage.sandbox.fleet import NodeSpec
+
+
+class _Grant(Struct):
+    containers: dict[str, list[Share]]
+
+
+class _Tally:
+    """Adds up what is given out, and remembers what passed its limit."""
+
+    def __init__(self) -> None:
+        self._used: Counter[tuple[str, str]] = Counter()
+        self._excess: dict[tuple[str, str], str] = {}
+
+    def add(self, holder: str, unit: str, amount: int, limit: int) -> None:
+        self._used[holder, unit] += amount
+        if (used := self._used[holder, unit]) > limit:
+            self._excess[holder, unit] = f"{holder} gave out {used} of its {limit} {unit}"
+
+    def faults(self) -> list[str]:
+        return list(self._excess.values())
+
+
+def native_shares(pod: Pod) -> list[Share]:
+    text = pod.metadata.annotations.get("moorage.dev/grant")
+    containers = msgspec.json.decode(text, type=_Grant).containers if text else {}
+    return containers.get("main", [])
+
+
+def audit_counts(fleet: Sequence[NodeSpec], jobs: Sequence[Job], pods: Sequence[Pod]) -> list[str]:
+    """Every job has a node, and no node gave out more than it advertises. Enough where no device is named."""
+    bound = list(_bound(fleet, jobs, pods))
+    placed = {job.name for job, _, _ in bound}
+    tally = _Tally()
+    for job, _, node in bound:
+        tally.add(node.name, "nvidia.com/gpu", job.gpus, node.device_count * node.slots)
+        tally.add(node.name, "millicores", POD_CPU_MILLI, node.cpu_milli)
+        tally.add(node.name, "MiB", POD_MEMORY_MIB, node.memory_mib)
+        tally.add(node.name, "pods", 1, node.pod_limit)
+    return [f"{job.name} is on no node of the fleet" for job in jobs if job.name not in placed] + tally.faults()
+
+
+def audit_grants(
+    fleet: Sequence[NodeSpec],
+    jobs: Sequence[Job],
+    pods: Sequence[Pod],
+    read_shares: Callable[[Pod], list[Share]] = native_shares,
+) -> list[str]:
+    """Besides `audit_counts`: each job got what it asked for on its own node, and no GPU is over-committed."""
+    faults, tally = audit_counts(fleet, jobs, pods), _Tally()
+    for job, pod, node in _bound(fleet, jobs, pods):
+        try:
+            shares = read_shares(pod)
+        except ValueError as error:
+            faults.append(f"{job.name} has a grant that cannot be read: {error}")
+            continue
+        faults += [f"{job.name} {fault}" for fault in _grant_faults(job, node, shares)]
+        for share in shares:
+            tally.add(share.id, "MiB", share.memory_mib, node.device_memory_mib)
+            tally.add(share.id, "cores", share.cores, 100)
+            tally.add(share.id, "slots", 1, node.slots)
+    return faults + tally.faults()
+
+
+def audit_replay(nodes: Sequence[TraceNode], pods: Sequence[TracePod], placements: Sequence[Placement]) -> list[str]:
+    """Each placed pod has the GPUs that it asked for, and no node or GPU is over-committed."""
+    by_name = {node.name: node for node in nodes}
+    faults, tally = [], _Tally()
+    for pod, placement in zip(pods, placements, strict=True):
+        if not placement.node:
+            continue
+        shape, node = pod.shape, by_name[placement.node]
+        if (count := len(set(placement.gpus) & set(range(node.gpus)))) != shape.gpus:
+            faults.append(f"{pod.name} asked for {shape.gpus} GPUs and got {count} of {node.name}'s")
+        if shape.models and node.model not in shape.models:
+            faults.append(f"{pod.name} does not accept the {node.model} of {node.name}")
+        tally.add(node.name, "millicores", shape.cpu_milli, node.cpu_milli)
+        tally.add(node.name, "MiB", shape.memory_mib, node.memory_mib)
+        for index in placement.gpus:
+            tally.add(f"GPU {index} of {node.name}", "thousandths", shape.gpu_milli, WHOLE_GPU)
+    return faults + tally.faults()
+
+
+def _bound(fleet: Sequence[NodeSpec], jobs: Sequence[Job], pods: Sequence[Pod]) -> Iterator[tuple[Job, Pod, NodeSpec]]:
+    nodes = {node.name: node for node in fleet}
+    stored = {pod.metadata.name: pod for pod in pods}
+    for job in jobs:
+        if (pod := stored.get(job.name)) and (node := nodes.get(pod.spec.node_name)):
+            yield job, pod, node
+
+
+def _grant_faults(job: Job, node: NodeSpec, shares: Sequence[Share]) -> Iterator[str]:
+    if not len(shares) == len({share.id for share in shares}) == job.gpus:
+        yield f"asked for {job.gpus} GPUs and got {[share.id for share in shares]}"
+    wanted_mib = job.memory_mib or node.device_memory_mib
+    for share in shares:
+        if share.id not in node.device_ids():
+            yield f"got {share.id}, which is not on {node.name}"
+        if share.memory_mib != wanted_mib:
+            yield f"asked for {wanted_mib} MiB and got {share.memory_mib}"
+        if job.cores and share.cores != job.cores:
+            yield f"asked for {job.cores} cores and got {share.cores}"
