@@ -16,7 +16,7 @@ class Kind(Struct, frozen=True, order=True, cache_hash=True):
     noun: str  # What messages call one: "GPU".
 
 
-class Device(Struct, frozen=True, kw_only=True):
+class Device(Struct, frozen=True, kw_only=True, gc=False):
     id: str
     index: int
     kind: Kind
@@ -40,6 +40,8 @@ class DeviceSelector(Struct, frozen=True, kw_only=True, cache_hash=True):
     def accepts(self, model: str) -> bool:
         if self.models and model not in self.models:
             return False
+        if not (self.model_words or self.barred_model_words):
+            return True
         lowered = model.lower()
         if self.model_words and not any(word in lowered for word in self.model_words):
             return False
@@ -78,7 +80,7 @@ class Ask(Struct, frozen=True, kw_only=True, cache_hash=True):
         return not self.memory_mib and self.memory_percent == 100
 
 
-class Share(Struct, frozen=True):
+class Share(Struct, frozen=True, gc=False):
     """One container's part of one device."""
 
     device: str
@@ -86,7 +88,7 @@ class Share(Struct, frozen=True):
     cores: int
 
 
-class Grant(Struct, frozen=True):
+class Grant(Struct, frozen=True, gc=False):
     """The devices that one container may use."""
 
     container: str

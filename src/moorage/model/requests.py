@@ -26,7 +26,7 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     policy: Policy | None = None  # None takes the cluster's.
 
 
-class Booking(Struct, frozen=True, kw_only=True):
+class Booking(Struct, frozen=True, kw_only=True, gc=False):
     """What one pod holds on one node."""
 
     node: str

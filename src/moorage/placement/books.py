@@ -11,7 +11,7 @@ from moorage.model.requests import Booking
 from moorage.model.rules import HostPort
 
 
-class Load(Struct, frozen=True):
+class Load(Struct, frozen=True, gc=False):
     """What a pod takes of one device."""
 
     memory_mib: int = 0

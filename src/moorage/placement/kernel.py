@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.model.devices import WHOLE_CORES
-from moorage.placement.compiled import compiled
+from moorage.placement.compiled import compiled, inlined
 from moorage.placement.table import CPU_COLUMN, GRID, LOG_SIZE, MEMORY_COLUMN, Arrays, Records
 
 PRICED, BINPACK, SPREAD = range(3)
@@ -57,7 +57,7 @@ class Shape(NamedTuple):
     first_picks: NDArray[np.int16]  # The position of the first device that the cost assumes.
 
 
-@compiled
+@inlined
 def _level(device: Any, free_memory: int, free_cores: int, tenants: int) -> int:
     if tenants >= device.slots:
         return 0
@@ -66,12 +66,12 @@ def _level(device: Any, free_memory: int, free_cores: int, tenants: int) -> int:
     return int(min(free_memory * GRID // device.memory, free_cores * GRID // device.cores, GRID - 1))
 
 
-@compiled
+@inlined
 def _memory_on(ask: Any, device: Any) -> int:
     return int(ask.memory if ask.memory else max(1, device.memory * ask.percent // 100))
 
 
-@compiled
+@inlined
 def _has_room(ask: Any, device: Any) -> bool:
     return bool(
         device.tenants < device.slots
@@ -81,7 +81,7 @@ def _has_room(ask: Any, device: Any) -> bool:
     )
 
 
-@compiled
+@inlined
 def _value(
     node: Any,
     model: int,
@@ -115,7 +115,7 @@ def _value(
     return float(value)
 
 
-@compiled
+@inlined
 def _appraise(node: Any, devices: Records, prices: PriceList, cpu: int, memory: int) -> None:
     """Bring the notes on a node and its devices up to date."""
     node.room = node.cpu_need = node.memory_need = node.value = 0.0
@@ -134,7 +134,7 @@ def _appraise(node: Any, devices: Records, prices: PriceList, cpu: int, memory: 
     node.valued_at = node.changed_at
 
 
-@compiled
+@inlined
 def _passes_screen(shape: Shape, devices: Records) -> bool:
     for index in range(len(shape.asks)):
         ask, found = shape.asks[index], 0
@@ -145,7 +145,7 @@ def _passes_screen(shape: Shape, devices: Records) -> bool:
     return True
 
 
-@compiled
+@inlined
 def _value_lost(shape: Shape, row: int, node: Any, trial: Records, prices: PriceList, cpu: int, memory: int) -> float:
     """Take the cheapest device for each one asked for, spending `trial`, a copy of the node's devices."""
     room, cpu_need, memory_need, idle = node.room, node.cpu_need, node.memory_need, node.idle
@@ -200,7 +200,7 @@ def _value_lost(shape: Shape, row: int, node: Any, trial: Records, prices: Price
     return float(node.value - best_value)
 
 
-@compiled
+@inlined
 def _fullness(shape: Shape, node: Any, devices: Records, cpu: int, memory: int) -> float:
     """How full the node's devices are before the pod, from 0 to 3. A pod that wants none minds CPU and memory."""
     host_fullness = float(2 - cpu / max(node.cpu, 1) - memory / max(node.memory, 1))
@@ -220,7 +220,7 @@ def _fullness(shape: Shape, node: Any, devices: Records, cpu: int, memory: int) 
     return fullness if len(shape.asks) else fullness + _HOST_TIE_BREAK * host_fullness
 
 
-@compiled
+@inlined
 def _cost(shape: Shape, arrays: Arrays, prices: PriceList, scratch: Records, row: int) -> float:
     node = arrays.nodes[row]
     if not node.open:
@@ -246,7 +246,7 @@ def _cost(shape: Shape, arrays: Arrays, prices: PriceList, scratch: Records, row
     return float(cost)
 
 
-@compiled
+@inlined
 def _fingerprint(arrays: Arrays, row: int) -> int:
     """A 64-bit digest of all that a node's cost depends on, its labels aside."""
     node = arrays.nodes[row]
@@ -262,7 +262,7 @@ def _fingerprint(arrays: Arrays, row: int) -> int:
     return int(node.fingerprint)
 
 
-@compiled
+@inlined
 def _stir(digest: int, number: int) -> int:
     stirred = (digest * 31 + number + 1) * 0x5851F42D4C957F2D
     return stirred ^ ((stirred >> 32) & 0xFFFFFFFF)

@@ -8,6 +8,7 @@ from moorage.model.devices import MAX_DEVICES, Role
 from moorage.model.nodes import CPU, MEMORY
 from moorage.model.requests import Policy, Request
 from moorage.placement import kernel
+from moorage.placement.compiled import unchecked
 from moorage.placement.ledger import Ledger
 from moorage.placement.table import CPU_COLUMN, DEVICE
 
@@ -33,6 +34,7 @@ class Scores:
         self._default_policy = default_policy
         self._entries: OrderedDict[Request, _Entry] = OrderedDict()  # Least recently used first.
         self._layout = ledger.table.layout
+        self._rescore = kernel.rescore
         self._scratch = kernel.Scratch(np.zeros(MAX_DEVICES, DEVICE), np.zeros(kernel.TWIN_SLOTS, np.int32))
 
     def current(self, request: Request, prices: kernel.PriceList) -> kernel.Shape:
@@ -50,7 +52,12 @@ class Scores:
         if entry.prices is not prices and shape.policy == kernel.PRICED:
             entry.prices, entry.scored_until = prices, -1
         if entry.scored_until != table.clock:
-            kernel.rescore(shape, table.arrays, prices, self._scratch, entry.scored_until, table.clock)
+            arguments = (shape, table.arrays, prices, self._scratch, entry.scored_until, table.clock)
+            if entry.scored_until < 0:  # A new shape or new prices, so their types are checked.
+                kernel.rescore(*arguments)
+                self._rescore = unchecked(kernel.rescore)
+            else:
+                self._rescore(*arguments)
             entry.scored_until = table.clock
         return shape
 

@@ -8,7 +8,7 @@ from moorage.model.requests import Policy
 from moorage.replay.trace import TracePod
 
 
-class Placement(Struct, frozen=True):
+class Placement(Struct, frozen=True, gc=False):
     pod: str
     node: str = ""  # Empty if it fitted nowhere.
     gpus: tuple[int, ...] = ()  # Device indices on the node.

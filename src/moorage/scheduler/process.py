@@ -25,6 +25,7 @@ _ALLOCATIONS_PER_COLLECTION = 50_000
 
 def run(settings: Settings, kubeconfig: Path | None, context: str | None, address: tuple[str, int] | None) -> None:
     """Run until SIGINT or SIGTERM, then give up the lease and return."""
+    gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     with contextlib.suppress(asyncio.CancelledError):
         uvloop.run(_serve(settings, kubeconfig, context, address))
@@ -39,9 +40,8 @@ async def _serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     async with connect(kubeconfig, context) as client:
-        scheduler = Scheduler(client, settings, identity=f"{socket.gethostname()}_{secrets.token_hex(4)}")
+        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        # The compiler runs beside the election and the first list. A standby is warm long before it leads.
+        scheduler = Scheduler(client, settings, identity, warming=asyncio.create_task(asyncio.to_thread(warm_up)))
         async with serving(build_app(scheduler), address):
-            # Before the election, so that a leader never stalls on the compiler.
-            await asyncio.to_thread(warm_up)
-            gc.freeze()
             await scheduler.run()

@@ -1,5 +1,7 @@
 """One replica of the scheduler: stands for election, and serves a term whenever it wins."""
 
+import asyncio
+
 from moorage.dialects import objects
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
@@ -12,7 +14,11 @@ from moorage.scheduler.term import Term
 
 
 class Scheduler:
-    def __init__(self, client: Client, settings: Settings, identity: str) -> None:
+    def __init__(
+        self, client: Client, settings: Settings, identity: str, warming: asyncio.Future[None] | None = None
+    ) -> None:
+        """No decision is made until `warming` is done."""
+        self._warming = warming
         self.metrics = Metrics()
         self._client = client
         self._settings = settings
@@ -29,7 +35,7 @@ class Scheduler:
 
     async def why_not_ready(self) -> str:
         """Empty if this replica leads, or could take over."""
-        if not self._started:
+        if not self._started or (self._warming and not self._warming.done()):
             return "starting"
         if self._term and not self.current_term():
             return "catching up with the cluster"
@@ -51,6 +57,6 @@ class Scheduler:
         # Nothing carries over from an earlier term: another leader may have changed anything since.
         self._term = Term(client, self._settings, self.metrics)
         try:
-            await self._term.run()
+            await self._term.run(self._warming)
         finally:
             self._term = None

@@ -43,7 +43,7 @@ class Term(Listener):
         self._has_work = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
 
-    async def run(self) -> None:
+    async def run(self, warming: asyncio.Future[None] | None) -> None:
         cluster = self.cluster
         nodes = Informer(
             self._client,
@@ -67,6 +67,8 @@ class Term(Listener):
             tasks.create_task(pods.run())
             await nodes.synced.wait()
             await pods.synced.wait()
+            if warming:
+                await asyncio.shield(warming)
             counts = {"nodes": len(self.engine.ledger.nodes), "pending": len(cluster.pending)}
             log.info("caught up with the cluster", extra=counts)
             self.caught_up.set()
