@@ -26,9 +26,9 @@ def compiled(function: _Function) -> _Function:
 def unchecked(function: _Function) -> _Function:
     """The machine code of a function that has run, without the check of argument types that costs 5 µs a call."""
     dispatcher = cast(Any, function)
-    return (
-        cast(_Function, dispatcher.get_overload(*dispatcher.signatures)) if len(dispatcher.overloads) == 1 else function
-    )
+    if len(dispatcher.overloads) != 1:
+        return function
+    return cast(_Function, dispatcher.get_overload(*dispatcher.signatures))
 
 
 def inlined(function: _Function) -> _Function:
