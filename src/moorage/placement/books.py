@@ -1,7 +1,7 @@
 """Exact accounts of what is promised on one node."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -101,6 +101,14 @@ class NodeBook:
             self._review_unnamed()
             return self.devices
         return touched
+
+    def device_named(self, id: str) -> DeviceBook | None:
+        return self._by_id.get(id)
+
+    def draft(self, keep: Callable[[str, Booking], bool] | None = None) -> "NodeBook":
+        """A copy to try things on, with all of the bookings or those that `keep` accepts."""
+        kept = {key: booking for key, booking in self.bookings.items() if not keep or keep(key, booking)}
+        return NodeBook(self.node, self.row, kept)
 
     def is_open(self, device: Device) -> bool:
         return device.healthy and not (self.closed_kinds and device.kind in self.closed_kinds)

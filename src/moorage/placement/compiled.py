@@ -33,4 +33,4 @@ def unchecked(function: _Function) -> _Function:
 
 def inlined(function: _Function) -> _Function:
     """For compiled callers only. Leaving out the entry from Python saves much of the time to compile."""
-    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return register_jitable(forceinline=True, **_OPTIONS)(function)

@@ -1,5 +1,6 @@
 """Whether a request fits one node, and on which devices. Exact, and the last word on both."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from moorage.model.devices import WHOLE_CORES, Ask, Grant, Kind, Role, Share
@@ -31,6 +32,34 @@ def fit(book: NodeBook, request: Request, prefer: Preference, first_pick: int = 
     if prefer is not tightest and isinstance(picks, Miss) and picks.cause is Cause.SEARCH_LIMIT:
         picks = _Search(book, asks, tightest).run()
     return None if isinstance(picks, Miss) else _booking(book, request, picks)
+
+
+def every_fit(book: NodeBook, request: Request, prefer: Preference) -> Iterator[Booking]:
+    """Each way that the pod could lie here, the preferred first, but for those that only swap like devices.
+
+    `book` may change between results, as long as it is changed back.
+    """
+    if not (book.closed or next(_node_misses(book, request), None)):
+        for picks in _Search(book, request.asks, prefer).solutions():
+            yield _booking(book, request, picks)
+
+
+def booking_on(book: NodeBook, request: Request, indexes: Sequence[int]) -> Booking | None:
+    """The booking that `device_indexes` described, room or no room. None if the node lacks those devices."""
+    remaining, picks = iter(indexes), {}
+    for position, ask in enumerate(request.asks):
+        suited = {used.device.index: used for used in book.devices if used.device.kind == ask.kind}
+        counted = [used for used in suited.values() if used.device.anonymous and ask.wants_whole]
+        named = (suited.get(index) for index in itertools.islice(remaining, ask.count))
+        picks[position] = counted[: ask.count] or [used for used in named if used and not used.device.anonymous]
+        if len(picks[position]) < ask.count:
+            return None
+    return _booking(book, request, picks)
+
+
+def device_indexes(book: NodeBook, booking: Booking) -> tuple[int, ...]:
+    shares = (share for grant in booking.grants for share in grant.shares)
+    return tuple(used.device.index for share in shares if (used := book.device_named(share.device)))
 
 
 def misses(book: NodeBook, request: Request) -> list[Miss]:
@@ -137,24 +166,24 @@ class _Search:
             self._lasting.sort(key=lambda index: (-asks[index].memory_on(largest), -asks[index].cores))
 
     def run(self) -> _Picks | Miss:
-        if self._place_lasting(0):
-            return self._picks
+        for picks in self.solutions():
+            return picks
         cause = Cause.SEARCH_LIMIT if self._steps > SEARCH_LIMIT else Cause.CONTAINERS_TOGETHER
         return Miss(cause, ask=self._asks[0])
 
-    def _place_lasting(self, depth: int) -> bool:
+    def solutions(self, depth: int = 0) -> Iterator[_Picks]:
         if depth == len(self._lasting):
-            return all(map(self._place_init, self._inits))
+            if all(map(self._place_init, self._inits)):
+                yield self._picks
+            return
         index = self._lasting[depth]
         held = self._held(self._lasting[:depth])
         for choice in self._choices(self._candidates(self._asks[index], held), self._asks[index].count, held):
             self._steps += 1
             if self._steps > SEARCH_LIMIT:
-                return False
+                return
             self._picks[index] = sorted(choice, key=lambda used: used.position)
-            if self._place_lasting(depth + 1):
-                return True
-        return False
+            yield from self.solutions(depth + 1)
 
     def _place_init(self, index: int) -> bool:
         ask = self._asks[index]
@@ -187,13 +216,13 @@ class _Search:
         """Sets of `count` candidates, the preferred first, skipping those that only swap interchangeable devices."""
         if len(candidates) < count:
             return
-        yield candidates[:count]
+        yield (preferred := candidates[:count])
         groups: dict[object, list[DeviceBook]] = {}
         for used in candidates:
             device = used.device
             state = (device.model, device.memory_mib, device.cores, device.slots, used.memory_mib, used.cores)
             groups.setdefault(used if used in held else (*state, used.tenants), []).append(used)
-        yield from _draws(list(groups.values()), count)
+        yield from (draw for draw in _draws(list(groups.values()), count) if set(draw) != set(preferred))
 
 
 def _draws(groups: Sequence[Sequence[DeviceBook]], count: int) -> Iterator[list[DeviceBook]]:
