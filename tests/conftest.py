@@ -23,3 +23,9 @@ def live(control_plane):
     cluster = LiveCluster(control_plane)
     yield cluster
     cluster.close()
+
+
+@pytest.fixture(scope="session")
+def gang_crd(control_plane):
+    """Installs the Gang CRD on the shared control plane, where it stays for all later tests."""
+    LiveCluster(control_plane).install_crds()

@@ -6,8 +6,11 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from importlib.resources import files
 
-from moorage.kube.resources import NODES, PODS
+import yaml
+
+from moorage.kube.resources import CRDS, GANGS, NODES, PODS
 from moorage.sandbox.processes import free_port
 from tests.support.manifests import condition_of
 from tests.support.sandbox import wait_until
@@ -56,6 +59,12 @@ class LiveCluster:
         except urllib.error.HTTPError as error:
             assert error.code == 404, error.read().decode()  # noqa: PT017
             return None
+
+    def install_crds(self):
+        for crd in yaml.safe_load_all(files("moorage.dialects").joinpath("crds.yaml").read_text()):
+            if not self.get(CRDS, crd["metadata"]["name"]):
+                self.call("POST", CRDS.path(), crd)
+        wait_until(lambda: self.call("GET", GANGS.path()))
 
     def add(self, *manifests):
         for manifest in manifests:

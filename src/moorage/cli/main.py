@@ -11,7 +11,7 @@ import typer
 from moorage.model.errors import MoorageError
 
 # Each is a module of this package with a function of the same name.
-COMMANDS = ("scheduler", "status", "why", "sandbox", "demo", "replay")
+COMMANDS = ("scheduler", "status", "why", "crds", "sandbox", "demo", "replay")
 _EXTRA_MODULES = {"cryptography", "numba", "numpy", "prometheus_client", "rattler", "uvloop"}
 
 
