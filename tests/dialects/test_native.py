@@ -25,8 +25,8 @@ def inventory(*devices):
 
 def test_inventory_version_1():
     expected = Device(id="GPU-a", index=0, kind=NVIDIA, model="NVIDIA H100 80GB HBM3", memory_mib=81920, slots=10)
-    assert native.read_inventory(INVENTORY_V1) == (expected,)
-    assert native.read_inventory(inventory(DEVICE | {"fromALaterRelease": 1})) == (expected,)
+    assert native.read_inventory(INVENTORY_V1) == ((expected,), ())
+    assert native.read_inventory(inventory(DEVICE | {"fromALaterRelease": 1})) == ((expected,), ())
 
 
 def test_grant_version_1():

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from moorage.dialects import objects, quantity
 from moorage.dialects.resources import containers
-from moorage.dialects.vendors import VENDORS, Vendor
+from moorage.dialects.vendors import SHARE_RESOURCES, VENDORS, Vendor
 from moorage.model.devices import ANY_DEVICE, MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES, Ask, DeviceSelector, Role
 from moorage.model.errors import InvalidInput
 from moorage.model.nodes import MIB
@@ -22,7 +22,10 @@ def read_asks(pod: objects.Pod) -> tuple[Ask, ...]:
         if not container.resources:
             continue
         amounts = container.resources.requests | container.resources.limits
+        sizes_a_share = not SHARE_RESOURCES.isdisjoint(amounts)
         for vendor in VENDORS:
+            if vendor.count not in amounts and not (sizes_a_share and vendor.memory):
+                continue
             try:
                 ask = _read_ask(container.name, role, amounts, vendor, pod.metadata.annotations)
             except InvalidInput as error:

@@ -2,15 +2,17 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
-from moorage.dialects.vendors import kind_named
+from moorage.dialects.vendors import kind_of
+from moorage.dialects.wiring import Scores, Seat, wirings_of
 from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES, Device, Grant, Share
 from moorage.model.errors import InvalidInput
+from moorage.model.wiring import MAX_LINK_SCORE, Wiring
 
 INVENTORY = "moorage.dev/devices"
 GRANT = "moorage.dev/grant"
@@ -18,6 +20,8 @@ _VERSION = 1
 
 _Text = Annotated[str, Meta(min_length=1)]
 _MemoryMiB = Annotated[int, Meta(ge=1, le=MAX_MEMORY_MIB)]
+_Score = Annotated[int, Meta(ge=0, le=MAX_LINK_SCORE)]
+_Counts = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=MAX_DEVICES)]
 
 
 class _Versioned(Struct):
@@ -33,10 +37,14 @@ class _DeviceRecord(Struct, gc=False):
     slots: Annotated[int, Meta(ge=0, le=2**30)]
     healthy: bool
     numa: int = 0
+    ring: Annotated[int, Meta(ge=0)] | None = None
+    module: Annotated[int, Meta(ge=0)] | None = None
 
 
 class _Inventory(_Versioned):
     devices: Annotated[list[_DeviceRecord], Meta(max_length=MAX_DEVICES)]
+    links: tuple[tuple[_Score, ...], ...] = ()  # In the order of `devices`.
+    counts: dict[str, _Counts] = {}  # By vendor.
 
 
 class _ShareRecord(Struct, gc=False):
@@ -62,24 +70,49 @@ def _decode(key: str, text: str, type: type[_Record]) -> _Record:
         raise InvalidInput(f"annotation {key} is garbled ({error})") from None
 
 
-def read_inventory(text: str) -> tuple[Device, ...]:
-    records = _decode(INVENTORY, text, _Inventory).devices
+def read_inventory(text: str) -> tuple[tuple[Device, ...], tuple[Wiring, ...]]:
+    inventory = _decode(INVENTORY, text, _Inventory)
+    records = inventory.devices
     if len({record.id for record in records}) < len(records):
         twice = Counter(record.id for record in records).most_common(1)[0][0]
         raise InvalidInput(f"annotation {INVENTORY} lists the device {twice!r} more than once")
-    return tuple(
+    order = sorted(range(len(records)), key=lambda listed: records[listed].index)
+    devices = tuple(
         Device(
             id=record.id,
             index=record.index,
-            kind=kind_named(record.vendor),
+            kind=kind_of(record.vendor, record.model),
             model=sys.intern(record.model),
             memory_mib=record.memory_mib,
             slots=record.slots,
             numa=record.numa,
             healthy=record.healthy,
         )
-        for record in sorted(records, key=lambda record: record.index)
+        for record in map(records.__getitem__, order)
     )
+    try:
+        return devices, wirings_of(_seats(inventory, order, devices), _scores(inventory.links, order))
+    except InvalidInput as error:
+        raise InvalidInput(f"annotation {INVENTORY} {error}") from None
+
+
+def _seats(inventory: _Inventory, order: Sequence[int], devices: Sequence[Device]) -> tuple[Seat, ...]:
+    records, counts = inventory.devices, inventory.counts
+    # A misspelt vendor would otherwise lift the rule unnoticed.
+    if counts and (strangers := counts.keys() - {record.vendor for record in records}):
+        raise InvalidInput(f"has counts for the vendor {min(strangers)!r}, which none of its devices has")
+    return tuple(
+        Seat(device.kind, record.numa, record.ring, record.module, counts.get(record.vendor, ()))
+        for device, record in zip(devices, map(records.__getitem__, order), strict=True)
+    )
+
+
+def _scores(links: Scores, order: list[int]) -> Scores:
+    if links and {len(links), *map(len, links)} != {len(order)}:
+        raise InvalidInput(f"lists {len(order)} devices, so its links must be {len(order)} rows of {len(order)} scores")
+    if not links or order == sorted(order):
+        return links
+    return tuple(tuple(links[a][b] for b in order) for a in order)
 
 
 def read_grant(text: str) -> dict[str, tuple[Share, ...]]:

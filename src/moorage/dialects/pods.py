@@ -93,7 +93,7 @@ def _read_grants(pod: objects.Pod, text: str) -> tuple[Grant, ...]:
     for container, role in containers(pod.spec):
         held = shares.pop(container.name, ())
         amounts = container.resources.requests | container.resources.limits if container.resources else {}
-        asked = sum(quantity.amount(vendor.count, amounts.get(vendor.count, 0)) for vendor in VENDORS)
+        asked = sum(quantity.amount(v.count, amounts[v.count]) for v in VENDORS if v.count in amounts)
         if (named := len({share.device for share in held})) < asked:
             raise InvalidInput(
                 f"annotation {native.GRANT} names {named} of the {asked} devices of container {container.name!r}"

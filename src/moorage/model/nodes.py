@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from moorage.model.devices import Device
+from moorage.model.devices import Device, Kind
 from moorage.model.rules import Taint
+from moorage.model.wiring import Wiring
 
 # Resources are whole numbers: CPU in thousandths of a core, all others in Kubernetes' base unit (bytes for memory).
 CPU = "cpu"
@@ -19,7 +20,14 @@ class Node(Struct, frozen=True, kw_only=True):
     name: str
     allocatable: Mapping[str, int]
     devices: tuple[Device, ...] = ()
+    wirings: tuple[Wiring, ...] = ()  # Only for the kinds of device whose links matter.
     labels: Mapping[str, str] = {}
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     device_fault: str = ""  # Why its devices are unknown, if its inventory cannot be read.
+
+    def wiring_of(self, kind: Kind) -> Wiring | None:
+        for wiring in self.wirings:
+            if wiring.kind == kind:
+                return wiring
+        return None

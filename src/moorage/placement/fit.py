@@ -1,10 +1,13 @@
 """Whether a request fits one node, and on which devices. Exact, and the last word on both."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any
 
 from moorage.model.devices import WHOLE_CORES, Ask, Grant, Kind, Role, Share
 from moorage.model.requests import Booking, Request
+from moorage.model.wiring import Wiring
+from moorage.placement import links
 from moorage.placement.books import NO_LOAD, DeviceBook, Load, NodeBook
 from moorage.placement.misses import Cause, Miss
 from moorage.placement.preferences import Preference, tightest
@@ -27,7 +30,13 @@ def fit(book: NodeBook, request: Request, prefer: Preference, first_pick: int = 
         and len(asks) == asks[0].count == 1
         and not device_miss(book, book.devices[first_pick], asks[0], NO_LOAD)
     ):
-        return _booking(book, request, {0: (book.devices[first_pick],)})
+        used = book.devices[first_pick]
+        if book.node.wirings and (wiring := book.node.wiring_of(asks[0].kind)):
+            if 1 not in wiring.counts:
+                return None
+            if not used.tenants:
+                used = _least_missed(book, wiring, used)
+        return _booking(book, request, {0: (used,)})
     picks = _Search(book, asks, prefer).run()
     if prefer is not tightest and isinstance(picks, Miss) and picks.cause is Cause.SEARCH_LIMIT:
         picks = _Search(book, asks, tightest).run()
@@ -46,7 +55,8 @@ def every_fit(book: NodeBook, request: Request, prefer: Preference) -> Iterator[
 
 def booking_on(book: NodeBook, request: Request, indexes: Sequence[int]) -> Booking | None:
     """The booking that `device_indexes` described, room or no room. None if the node lacks those devices."""
-    remaining, picks = iter(indexes), {}
+    remaining = iter(indexes)
+    picks: _Picks = {}
     for position, ask in enumerate(request.asks):
         suited = {used.device.index: used for used in book.devices if used.device.kind == ask.kind}
         counted = [used for used in suited.values() if used.device.anonymous and ask.wants_whole]
@@ -102,6 +112,23 @@ def device_miss(book: NodeBook, used: DeviceBook, ask: Ask, own: Load) -> Miss |
     return Miss(Cause.DEVICE_SLOTS, 1, 1) if tenants >= device.slots else None
 
 
+def _least_missed(book: NodeBook, wiring: Wiring, idle: DeviceBook) -> DeviceBook:
+    """Of the devices that the scorer cannot tell from an idle one, that which leaves the best sets whole."""
+    like, ranks, all_idle = idle.device, [], []
+    for used in book.devices:
+        device = used.device
+        all_idle.append(is_idle := device.healthy and not used.tenants)
+        is_twin = (
+            is_idle
+            and device.model == like.model
+            and device.memory_mib == like.memory_mib
+            and device.slots == like.slots
+            and device.cores == like.cores
+        )
+        ranks.append(0 if is_twin else links.UNUSABLE)
+    return book.devices[links.best_set(wiring, 1, tuple(ranks), tuple(all_idle))[0]]
+
+
 def _node_misses(book: NodeBook, request: Request) -> Iterator[Miss]:
     for port in request.ports:
         if any(map(port.clashes_with, book.ports)):
@@ -112,21 +139,27 @@ def _node_misses(book: NodeBook, request: Request) -> Iterator[Miss]:
 
 
 def _ask_miss(book: NodeBook, ask: Ask) -> Miss | None:
-    """The miss of the nearest device that does not serve, if too few do."""
-    refusals = [miss for used in book.devices if (miss := device_miss(book, used, ask, NO_LOAD))]
+    """The miss of the nearest device that does not serve, if too few do, or else that of the wiring."""
+    verdicts = [device_miss(book, used, ask, NO_LOAD) for used in book.devices]
+    refusals = [miss for miss in verdicts if miss]
     found = len(book.devices) - len(refusals)
+    wiring = book.node.wiring_of(ask.kind)
     if found >= ask.count:
-        return None
+        if wiring is None:
+            return None
+        return links.count_miss(wiring, ask) or links.set_miss(wiring, ask, [not miss for miss in verdicts])
     present = len(book.devices) - sum(miss.cause is Cause.TOO_FEW_DEVICES for miss in refusals)
     if not present and book.node.device_fault:
         return Miss(Cause.UNREADABLE_INVENTORY, subject=book.node.device_fault, ask=ask)
     if present < ask.count:
         return Miss(Cause.TOO_FEW_DEVICES, ask=ask, found=present)
     nearest = min(refusals, key=lambda miss: (miss.distance, -miss.cause))
+    if wiring and nearest.cause > Cause.DEVICE_COUNT and (miss := links.count_miss(wiring, ask)):
+        return miss  # Waiting for devices to come free would not help.
     return Miss(nearest.cause, nearest.short, nearest.wanted, nearest.subject, ask, found)
 
 
-def _booking(book: NodeBook, request: Request, picks: _Picks) -> Booking:
+def _booking(book: NodeBook, request: Request, picks: Mapping[int, Sequence[DeviceBook]]) -> Booking:
     grants = []
     unnamed: dict[Kind, set[int]] = {}
     for index, ask in enumerate(request.asks):
@@ -163,7 +196,9 @@ class _Search:
         self._lasting = [index for index, ask in enumerate(asks) if ask.role is not Role.INIT]
         if len(self._lasting) > 1:
             largest = max((used.device.memory_mib for used in book.devices), default=0)
-            self._lasting.sort(key=lambda index: (-asks[index].memory_on(largest), -asks[index].cores))
+            self._lasting.sort(
+                key=lambda index: (-asks[index].memory_on(largest), -asks[index].cores, -asks[index].count)
+            )
 
     def run(self) -> _Picks | Miss:
         for picks in self.solutions():
@@ -178,7 +213,7 @@ class _Search:
             return
         index = self._lasting[depth]
         held = self._held(self._lasting[:depth])
-        for choice in self._choices(self._candidates(self._asks[index], held), self._asks[index].count, held):
+        for choice in self._choices(self._asks[index], held):
             self._steps += 1
             if self._steps > SEARCH_LIMIT:
                 return
@@ -187,14 +222,20 @@ class _Search:
 
     def _place_init(self, index: int) -> bool:
         ask = self._asks[index]
-        candidates = self._candidates(ask, self._held([other for other in self._lasting if other < index]))
+        held = self._held([other for other in self._lasting if other < index])
+        keys = self._candidates(ask, held)
         # On a device that the pod holds anyway, only the excess over its other containers is charged.
         reused = {
             used for other in (*self._lasting, *self._inits[: self._inits.index(index)]) for used in self._picks[other]
         }
-        candidates.sort(key=lambda used: used not in reused)
-        self._picks[index] = sorted(candidates[: ask.count], key=lambda used: used.position)
-        return len(candidates) >= ask.count
+        keys = {used: (used not in reused, key) for used, key in keys.items()}
+        if wiring := self._book.node.wiring_of(ask.kind):
+            best = links.best_set(wiring, ask.count, self._ranks(keys), self._idle(reused))
+            chosen = [self._book.devices[position] for position in best]
+        else:
+            chosen = sorted(keys, key=keys.__getitem__)[: ask.count]
+        self._picks[index] = sorted(chosen, key=lambda used: used.position)
+        return len(chosen) == ask.count
 
     def _held(self, indexes: Sequence[int]) -> dict[DeviceBook, Load]:
         held: dict[DeviceBook, Load] = {}
@@ -204,33 +245,54 @@ class _Search:
                 held[used] = held.get(used, NO_LOAD).plus(ask.memory_on(used.device.memory_mib), ask.cores)
         return held
 
-    def _candidates(self, ask: Ask, held: Mapping[DeviceBook, Load]) -> list[DeviceBook]:
-        book = self._book
-        candidates = [used for used in book.devices if not device_miss(book, used, ask, held.get(used, NO_LOAD))]
-        candidates.sort(key=lambda used: self._prefer(used, ask, held.get(used, NO_LOAD)))
-        return candidates
+    def _candidates(self, ask: Ask, held: Mapping[DeviceBook, Load]) -> dict[DeviceBook, Any]:
+        """The devices that could serve, each with the policy's sort key."""
+        book, prefer = self._book, self._prefer
+        return {
+            used: prefer(used, ask, own)
+            for used in book.devices
+            if not device_miss(book, used, ask, own := held.get(used, NO_LOAD))
+        }
 
-    def _choices(
-        self, candidates: Sequence[DeviceBook], count: int, held: Mapping[DeviceBook, Load]
-    ) -> Iterator[Sequence[DeviceBook]]:
-        """Sets of `count` candidates, the preferred first, skipping those that only swap interchangeable devices."""
-        if len(candidates) < count:
+    def _choices(self, ask: Ask, held: Mapping[DeviceBook, Load]) -> Iterator[Sequence[DeviceBook]]:
+        """Sets of devices for an ask, the preferred first, skipping those that only swap interchangeable devices."""
+        keys = self._candidates(ask, held)
+        if len(keys) < ask.count:
             return
-        yield (preferred := candidates[:count])
+        if wiring := self._book.node.wiring_of(ask.kind):
+            yield from self._wired_choices(wiring, ask.count, self._ranks(keys), held)
+            return
+        candidates = sorted(keys, key=keys.__getitem__)
+        yield (preferred := candidates[: ask.count])
         groups: dict[object, list[DeviceBook]] = {}
         for used in candidates:
-            device = used.device
-            state = (device.model, device.memory_mib, device.cores, device.slots, used.memory_mib, used.cores)
-            groups.setdefault(used if used in held else (*state, used.tenants), []).append(used)
-        yield from (draw for draw in _draws(list(groups.values()), count) if set(draw) != set(preferred))
+            groups.setdefault(_state(used, held), []).append(used)
+        yield from (draw for draw in links.draws(list(groups.values()), ask.count) if set(draw) != set(preferred))
+
+    def _wired_choices(
+        self, wiring: Wiring, count: int, ranks: tuple[int, ...], held: Mapping[DeviceBook, Load]
+    ) -> Iterator[Sequence[DeviceBook]]:
+        devices = self._book.devices
+        if best := links.best_set(wiring, count, ranks, self._idle(held)):
+            yield [devices[position] for position in best]
+            numbers: dict[object, int] = {}
+            states = [numbers.setdefault(_state(used, held), len(numbers)) for used in devices]
+            for other in links.other_sets(wiring, best, ranks, states):
+                yield [devices[position] for position in other]
+
+    def _ranks(self, keys: Mapping[DeviceBook, Any]) -> tuple[int, ...]:
+        """By position. Devices that the policy likes equally share a rank, and links choose among them."""
+        order = sorted(set(keys.values()))
+        return tuple([order.index(keys[used]) if used in keys else links.UNUSABLE for used in self._book.devices])
+
+    def _idle(self, held: Container[DeviceBook]) -> tuple[bool, ...]:
+        return tuple([used.device.healthy and not (used.tenants or used in held) for used in self._book.devices])
 
 
-def _draws(groups: Sequence[Sequence[DeviceBook]], count: int) -> Iterator[list[DeviceBook]]:
-    """Every way to draw `count` devices when only the number from each group matters."""
-    if count == 0:
-        yield []
-    elif sum(map(len, groups)) >= count:
-        for first, group in enumerate(groups):
-            for taken in range(min(count, len(group)), 0, -1):
-                for rest in _draws(groups[first + 1 :], count - taken):
-                    yield [*group[:taken], *rest]
+def _state(used: DeviceBook, held: Container[DeviceBook]) -> object:
+    """Equal for devices that could stand in for each other, their links aside."""
+    if used in held:
+        return used
+    device = used.device
+    build = (device.model, device.memory_mib, device.cores, device.slots, device.healthy)
+    return (*build, used.memory_mib, used.cores, used.tenants, used.sole_tenants)

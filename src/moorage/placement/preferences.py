@@ -8,6 +8,7 @@ from moorage.model.requests import Policy
 from moorage.placement.books import DeviceBook, Load
 
 # A sort key over devices, given the ask and what the same pod already holds of the device. The least is tried first.
+# Keys must be hashable. Links choose among the devices whose keys are equal.
 Preference = Callable[[DeviceBook, Ask, Load], Any]
 
 

@@ -15,6 +15,7 @@ _TEXTS = {
     Cause.UNREADABLE_INVENTORY: ("with an unreadable device inventory", "offers no {noun}s: {subject}"),
     Cause.TOO_FEW_DEVICES: ("with too few {noun}s", "has {found} of the {count} {nouns} needed"),
     Cause.MODEL: ("with another {noun} model", "has the {noun} model {subject}, which the pod does not accept"),
+    Cause.DEVICE_COUNT: ("wired for other numbers of {noun}s", "gives {noun}s in sets of {subject}, not {count}"),
     Cause.WHOLE_ONLY: ("with only whole {noun}s", "publishes no device inventory, so it gives {noun}s only whole"),
     Cause.UNACCOUNTED_DEVICES: ("with {noun}s in unknown use", "cannot give out {noun}s: {subject}"),
     Cause.UNHEALTHY: ("with unhealthy {noun}s", "has the unhealthy {noun} {subject}"),
@@ -23,6 +24,7 @@ _TEXTS = {
     Cause.DEVICE_CORES: ("short of {noun} cores", "lacks {short}% of the cores on its {roomiest} {noun}"),
     Cause.DEVICE_SHARED: ("with no idle {noun}", "has no {next_} idle {noun}, and 100 cores asks for one alone"),
     Cause.DEVICE_SLOTS: ("out of {noun} slots", "has no free slot on its {roomiest} {noun}"),
+    Cause.WIRING: ("with free {noun}s not wired together", "has room on enough {noun}s, but not on {count} {subject}"),
     Cause.CONTAINERS_TOGETHER: (
         "without {noun} room for all containers together",
         "has {noun} room for each container, but not for all together",
