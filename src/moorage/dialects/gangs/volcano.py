@@ -32,7 +32,7 @@ class _SubGroupPolicy(objects.Wire):
 
 class _Spec(objects.Wire):
     min_member: int = 0
-    min_task_member: dict[str, int] = {}
+    min_task_member: dict[str, int] = field(default_factory=dict)
     network_topology: _NetworkTopology | None = None
     sub_group_policy: tuple[_SubGroupPolicy, ...] = ()
 
