@@ -160,8 +160,9 @@ def _best_linked(wiring: Wiring, free: frozenset[int], certain: Group, tied: Seq
     if draw == 1 or math.comb(len(tied), draw) <= EXACT_SETS:
         picks: Sequence[int] = max(itertools.combinations(range(len(tied)), draw), key=worth)
     else:
-        seeds = range(0, len(tied), -(-len(tied) // _SEEDS))
-        picks = max((_climb(alone, together, seed, draw) for seed in seeds), key=worth)
+        # Growing from one unit finds a set that stays close to it. Shrinking from all finds one of several clusters.
+        starts = [[seed] for seed in range(0, len(tied), -(-len(tied) // _SEEDS))] + [list(range(len(tied)))]
+        picks = max((_climb(alone, together, start, draw) for start in starts), key=worth)
     return _joined([certain, *(tied[pick] for pick in picks)])
 
 
@@ -170,8 +171,11 @@ def _bond(wiring: Wiring, free: frozenset[int], one: Group, other: Group) -> int
     return sum(wiring.closeness[a][b] * (_INNER_WEIGHT + 2 * (a in free and b in free)) for a in one for b in other)
 
 
-def _climb(alone: Sequence[int], together: Sequence[Sequence[int]], seed: int, draw: int) -> list[int]:
-    """Grow a set from one unit by the best addition each time, then make up to `draw` swaps that improve it."""
+def _climb(alone: Sequence[int], together: Sequence[Sequence[int]], start: Sequence[int], draw: int) -> list[int]:
+    """Grow or shrink `start` by the best step each time, then swap its members out and keep the best seen.
+
+    A swap is made even if it loses, as in Kernighan and Lin's method: a linked pair can only come in one at a time.
+    """
     picks: list[int] = []
     rest, gains = list(range(len(alone))), list(alone)
 
@@ -182,13 +186,18 @@ def _climb(alone: Sequence[int], together: Sequence[Sequence[int]], seed: int, d
             if other != unit:
                 gains[other] += sign * bond
 
-    move(seed, rest, picks, 1)
+    for unit in start:
+        move(unit, rest, picks, 1)
+    while len(picks) > draw:
+        move(min(picks, key=gains.__getitem__), picks, rest, -1)
     while len(picks) < draw:
         move(max(rest, key=gains.__getitem__), rest, picks, 1)
-    for _ in range(draw):
+    best, ahead = list(picks), 0
+    swapped_in: list[int] = []
+    while picks and rest:
         gain, old, new = max((gains[b] - gains[a] - together[a][b], a, b) for a in picks for b in rest)
-        if gain <= 0:
-            break
-        move(old, picks, rest, -1)
-        move(new, rest, picks, 1)
-    return picks
+        move(old, picks, [], -1)
+        move(new, rest, swapped_in, 1)
+        if (ahead := ahead + gain) > 0:
+            best, ahead = picks + swapped_in, 0
+    return best
