@@ -1,0 +1,17 @@
+import pytest
+
+from moorage.kube.resources import GANGS, LEASES
+from tests.sdk.playing import PlayedScheduler
+
+
+@pytest.fixture
+def scheduler(live, gang_crd, tmp_path, monkeypatch):
+    """The real API server, where the test writes what the scheduler would. A new KUBECONFIG is a new connection."""
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_bytes(live.plane.kubeconfig.read_bytes())
+    monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
+    played = PlayedScheduler(live)
+    yield played
+    played.release_leases()
+    live.remove(GANGS)
+    live.remove(LEASES)

@@ -1,0 +1,25 @@
+"""Plays the scheduler's part, by writing statuses."""
+
+from moorage.dialects.gang_objects import status_body
+from moorage.kube.resources import GANGS
+from moorage.model.gangs import GangStatus
+from moorage.sdk import session
+
+
+class PlayedScheduler:
+    def __init__(self, live):
+        self.live = live
+
+    def stored(self, group):
+        return self.live.call("GET", GANGS.path(group.namespace, group.labels["moorage.dev/gang"]))
+
+    def say(self, group, state, **fields):
+        metadata = self.stored(group)["metadata"]
+        status = GangStatus(state=state, **fields)
+        body = status_body(metadata["name"], metadata["uid"], metadata["resourceVersion"], status)
+        self.live.call("PUT", GANGS.path(group.namespace, metadata["name"], "status"), body)
+
+    def release_leases(self):
+        """As at exit. Otherwise this process would go on renewing Leases on the control plane that all tests share."""
+        here = session.current()
+        here.background.run(here.release())

@@ -1,0 +1,127 @@
+"""Requests, time and a faulty network, against the in-memory API server."""
+
+import asyncio
+
+import pytest
+
+from moorage.kube.client import Client
+from moorage.kube.errors import KubeError, Unreachable
+from moorage.kube.resources import GANGS, LEASES
+from moorage.sdk.groups import Groups
+from tests.support.fake_api import FakeApi
+from tests.support.virtual_time import run_virtual
+
+SPEC = {"bundles": [{"resources": {"CPU": 1}}]}
+
+
+class Rig:
+    def __init__(self, clock):
+        self.clock = clock
+        self.api = FakeApi(self.clock)
+        self.wire = self.api.transport()
+        self.groups = Groups(Client(self.wire, self.clock), "default")
+
+    async def create(self, name="a", detached=True):
+        return await self.groups.create(name, name, SPEC, detached=detached)
+
+    def say(self, state, name="a"):
+        self.api.put(GANGS, self.api.get(GANGS, name) | {"status": {"version": 1, "state": state}})
+
+
+def on_a_rig(test):
+    return lambda: run_virtual(lambda clock: test(Rig(clock)))
+
+
+@on_a_rig
+async def test_a_missing_crd_is_named_with_its_cure(rig):
+    rig.api.missing.add(GANGS)
+    for call in (rig.create, rig.groups.survey, lambda: rig.groups.find("a")):
+        with pytest.raises(KubeError, match=r"moorage crds \| kubectl apply -f -"):
+            await call()
+
+
+@on_a_rig
+async def test_a_burst_costs_one_write_and_one_read_for_each_group(rig):
+    gangs = [await rig.create(f"g{number}", detached=False) for number in range(50)]
+    for gang in gangs:
+        rig.say("CREATED", gang.metadata.name)
+    assert all([await rig.groups.until_created(gang, 30) for gang in gangs])
+    assert len(rig.api.requests) == 1 + 50 + 50
+
+
+@on_a_rig
+async def test_waiters_share_one_watch_which_ends_after_them(rig):
+    gangs = [await rig.create(f"g{number}") for number in range(20)]
+    waits = asyncio.gather(*(rig.groups.until_created(gang, 60) for gang in gangs))
+    await rig.clock.sleep(2)
+    for gang in gangs:
+        rig.say("CREATED", gang.metadata.name)
+    assert all(await waits)
+    assert rig.clock.monotonic() == 2
+    await rig.clock.sleep(300)
+    assert sum("watch=true" in request.path for request in rig.api.requests) == 1
+
+
+@on_a_rig
+async def test_a_lagging_watch_gives_no_stale_answer(rig):
+    gang = await rig.create()
+    assert not await rig.groups.until_created(gang, 1)
+    rig.wire.hold()
+    rig.say("CREATED")
+    rig.say("RESCHEDULING")
+    waiting = asyncio.create_task(rig.groups.until_created(gang, 3))
+    await rig.clock.sleep(1)
+    rig.wire.release()
+    assert not await waiting
+
+
+@on_a_rig
+async def test_a_wait_outlasts_an_outage_but_does_not_start_in_one(rig):
+    gang = await rig.create()
+    waiting = asyncio.create_task(rig.groups.until_created(gang, None))
+    await rig.clock.sleep(1)
+    rig.wire.partition()
+    with pytest.raises(Unreachable):
+        await rig.groups.until_created(gang, 10)
+    await rig.clock.sleep(100)
+    rig.say("CREATED")
+    rig.wire.heal()
+    assert await waiting
+    assert rig.clock.monotonic() < 103
+
+
+@on_a_rig
+async def test_a_silent_server_does_not_hold_a_short_wait_for_long(rig):
+    gang = await rig.create()
+    rig.wire.partition(hang=True)
+    with pytest.raises(Unreachable, match="did not answer in 5 s"):
+        await rig.groups.until_created(gang, 1)
+
+
+@on_a_rig
+async def test_the_lease_is_renewed_and_comes_back_if_it_vanishes(rig):
+    await rig.create("detached")
+    assert rig.api.all(LEASES) == []
+    name = (await rig.create(detached=False)).spec.lease
+    await rig.clock.sleep(11)
+    assert rig.api.get(LEASES, name)["spec"]["renewTime"] == "2030-01-01T00:00:10.000000Z"
+    rig.api.remove(LEASES, name)
+    await rig.clock.sleep(5)
+    assert rig.api.get(LEASES, name)["spec"]["leaseDurationSeconds"] == 20
+    rig.wire.partition()
+    await rig.clock.sleep(6.5)
+    rig.wire.heal()
+    await rig.clock.sleep(1)
+    assert rig.api.get(LEASES, name)["spec"]["renewTime"] == "2030-01-01T00:00:23.000000Z"
+
+
+@on_a_rig
+async def test_lost_answers_are_raised_and_leave_nothing_behind_at_exit(rig):
+    for resource in (LEASES, GANGS):
+        rig.wire.lose_answer(method="POST", path=resource.plural)
+        with pytest.raises(Unreachable):
+            await rig.create(detached=False)
+    assert (len(rig.api.all(GANGS)), len(rig.api.all(LEASES))) == (1, 1)
+    await rig.groups.release()
+    await rig.clock.sleep(60)
+    assert rig.api.all(GANGS) == rig.api.all(LEASES) == []
