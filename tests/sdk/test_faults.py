@@ -7,7 +7,7 @@ import pytest
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError, Unreachable
 from moorage.kube.resources import GANGS, LEASES
-from moorage.sdk.groups import Groups
+from moorage.sdk.groups import Groups, PlacementGroupRemoved
 from tests.support.fake_api import FakeApi
 from tests.support.virtual_time import run_virtual
 
@@ -40,19 +40,38 @@ async def test_a_missing_crd_is_named_with_its_cure(rig):
             await call()
 
 
-@on_a_rig
-async def test_a_burst_costs_one_write_and_one_read_for_each_group(rig):
+async def burst(rig):
     gangs = [await rig.create(f"g{number}", detached=False) for number in range(50)]
     for gang in gangs:
         rig.say("CREATED", gang.metadata.name)
-    assert all([await rig.groups.until_created(gang, 30) for gang in gangs])
-    assert len(rig.api.requests) == 1 + 50 + 50
+    return gangs
+
+
+@on_a_rig
+async def test_a_burst_costs_a_write_for_each_group_and_a_few_reads(rig):
+    assert all([await rig.groups.wait(gang, 30) for gang in await burst(rig)])
+    methods = [request.method for request in rig.api.requests]
+    assert (methods.count("POST"), methods.count("GET")) == (1 + 50, 5)
+
+
+@on_a_rig
+async def test_a_shared_list_vouches_for_no_group_twice_and_for_none_after_a_pause(rig):
+    gangs = await burst(rig)
+    assert all([await rig.groups.wait(gang, 0) for gang in gangs[:10]])
+    for name in ("g9", "g10"):
+        rig.say("RESCHEDULING", name)
+    assert not await rig.groups.wait(gangs[9], 0)
+    await rig.groups.remove(gangs[11])
+    with pytest.raises(PlacementGroupRemoved):
+        await rig.groups.wait(gangs[11], 0)
+    await rig.clock.sleep(0.002)
+    assert not await rig.groups.wait(gangs[10], 0)
 
 
 @on_a_rig
 async def test_waiters_share_one_watch_which_ends_after_them(rig):
     gangs = [await rig.create(f"g{number}") for number in range(20)]
-    waits = asyncio.gather(*(rig.groups.until_created(gang, 60) for gang in gangs))
+    waits = asyncio.gather(*(rig.groups.wait(gang, 60) for gang in gangs))
     await rig.clock.sleep(2)
     for gang in gangs:
         rig.say("CREATED", gang.metadata.name)
@@ -65,11 +84,11 @@ async def test_waiters_share_one_watch_which_ends_after_them(rig):
 @on_a_rig
 async def test_a_lagging_watch_gives_no_stale_answer(rig):
     gang = await rig.create()
-    assert not await rig.groups.until_created(gang, 1)
+    assert not await rig.groups.wait(gang, 1)
     rig.wire.hold()
     rig.say("CREATED")
     rig.say("RESCHEDULING")
-    waiting = asyncio.create_task(rig.groups.until_created(gang, 3))
+    waiting = asyncio.create_task(rig.groups.wait(gang, 3))
     await rig.clock.sleep(1)
     rig.wire.release()
     assert not await waiting
@@ -78,16 +97,16 @@ async def test_a_lagging_watch_gives_no_stale_answer(rig):
 @on_a_rig
 async def test_a_wait_outlasts_an_outage_but_does_not_start_in_one(rig):
     gang = await rig.create()
-    waiting = asyncio.create_task(rig.groups.until_created(gang, None))
+    waiting = asyncio.create_task(rig.groups.until_created(gang))
     await rig.clock.sleep(1)
     rig.wire.partition()
     with pytest.raises(Unreachable):
-        await rig.groups.until_created(gang, 10)
+        await rig.groups.wait(gang, 10)
     await rig.clock.sleep(100)
     rig.say("CREATED")
     rig.wire.heal()
-    assert await waiting
-    assert rig.clock.monotonic() < 103
+    await waiting
+    assert 101 <= rig.clock.monotonic() < 103
 
 
 @on_a_rig
@@ -95,7 +114,7 @@ async def test_a_silent_server_does_not_hold_a_short_wait_for_long(rig):
     gang = await rig.create()
     rig.wire.partition(hang=True)
     with pytest.raises(Unreachable, match="did not answer in 5 s"):
-        await rig.groups.until_created(gang, 1)
+        await rig.groups.wait(gang, 1)
 
 
 @on_a_rig

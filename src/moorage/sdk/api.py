@@ -58,7 +58,7 @@ class PlacementGroup:
         """Whether every bundle is reserved, now or within the time given. False at once for a removed group."""
         seconds = arguments.seconds(timeout_seconds, "timeout_seconds")
         try:
-            return session.current().background.run(self._groups().until_created(self._gang, seconds))
+            return session.current().background.run(self._groups().wait(self._gang, seconds))
         except PlacementGroupRemoved:
             return False
 
@@ -67,7 +67,7 @@ class PlacementGroup:
         groups = self._groups()
 
         async def created() -> Self:
-            await groups.until_created(self._gang, None)
+            await groups.until_created(self._gang)
             return self
 
         return session.current().background.submit(created())

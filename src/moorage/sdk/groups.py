@@ -14,6 +14,7 @@ from moorage.kube.errors import ApiError, Conflict, KubeError, NotFound, Unreach
 from moorage.kube.resources import GANGS
 from moorage.model.errors import MoorageError
 from moorage.model.gangs import State
+from moorage.sdk.burst import Burst
 from moorage.sdk.changes import POLL_SECONDS, Changes
 from moorage.sdk.creator import CreatorLease
 
@@ -29,13 +30,14 @@ class PlacementGroupRemoved(MoorageError):
 
 
 class Groups:
-    """Nothing is answered from a cache: every answer rests on a request sent after the question was asked."""
+    """Every answer rests on a request sent after the question, or the run of waits that it is part of, began."""
 
     def __init__(self, client: Client, namespace: str) -> None:
         self.namespace = namespace
         self._client = client
         self._lease = CreatorLease(client, namespace)
         self._changes = Changes(client, namespace)
+        self._burst = Burst(client.clock, self._list)
         self._slots = asyncio.Semaphore(_MOST_REQUESTS)
         self._removed: deque[GangObject] = deque(maxlen=REMOVED_KEPT)
 
@@ -58,6 +60,7 @@ class Groups:
         gang = reader_for(GangObject).item(answer)
         if isinstance(gang, Unreadable):
             raise KubeError(f"cannot read the new Gang {gang.ref}: {gang.error}")
+        self._burst.add(gang.metadata.uid)
         return gang
 
     async def find(self, object_name: str) -> GangObject | None:
@@ -78,31 +81,39 @@ class Groups:
         return await self._list(), list(self._removed)
 
     async def remove(self, gang: GangObject) -> None:
+        self._burst.forget(gang.metadata.uid)
         with suppress(NotFound, Conflict):
             async with self._request():
                 await self._client.delete(GANGS, gang.metadata.name, namespace=self.namespace, uid=gang.metadata.uid)
             self._removed.append(gang)
 
-    async def until_created(self, gang: GangObject, seconds: float | None) -> bool:
-        """False once the time is up. Only the first read may fail for want of a server: later ones are repeated."""
+    async def wait(self, gang: GangObject, seconds: float) -> bool:
+        """Whether it is CREATED in time. The first read must be answered: only later ones are repeated."""
         clock = self._client.clock
-        began = clock.monotonic()
+        deadline, patience = clock.monotonic() + seconds, max(seconds, FIRST_ANSWER_SECONDS)
         with self._changes.listening(gang.metadata.name) as changed:
             following = self._changes.following
-            patience = None if seconds is None else max(seconds, FIRST_ANSWER_SECONDS)
             try:
                 async with clock.timeout(patience):
-                    if await self._is_created(gang):
-                        return True
+                    created = await self._burst.vouches_for(gang.metadata.uid) or await self._is_created(gang)
             except TimeoutError:
                 raise Unreachable(f"the API server did not answer in {patience:g} s.") from None
-            left = None if seconds is None else began + seconds - clock.monotonic()
-            if left is None or left > 0:
+            if not created and (left := deadline - clock.monotonic()) > 0:
                 with suppress(TimeoutError):
                     async with clock.timeout(left):
                         await self._follow(gang, changed, following)
-                    return True
-        return False
+                    created = True
+        if created:
+            self._burst.seen_ready(gang.metadata.uid)
+            self._burst.answered()
+        return created
+
+    async def until_created(self, gang: GangObject) -> None:
+        with self._changes.listening(gang.metadata.name) as changed:
+            following = self._changes.following
+            if not await self._is_created(gang):
+                await self._follow(gang, changed, following)
+        self._burst.seen_ready(gang.metadata.uid)
 
     async def release(self) -> None:
         """End this process's groups. The Lease goes first, so that the scheduler finishes what is left undone."""

@@ -1,0 +1,70 @@
+"""Lets a run of back-to-back waits on new groups share one list, where each would need a read of its own."""
+
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from moorage.dialects.gang_objects import GangObject, read_status
+from moorage.kube.clock import Clock
+from moorage.model.errors import InvalidInput
+from moorage.model.gangs import State
+
+# Too short for the caller to have changed a group, or asked the server about one, between two waits.
+LONGEST_GAP_SECONDS = 0.001
+LONGEST_USE_SECONDS = 0.2
+_LISTED_PER_READ = 32  # About how many objects can be listed for the price of a few reads.
+_FEWEST_READS = 4
+
+
+class Burst:
+    """Such a run is in effect one question about many groups. A list vouches only for a group's first True."""
+
+    def __init__(self, clock: Clock, list_groups: Callable[[], Awaitable[list[GangObject]]]) -> None:
+        self._clock = clock
+        self._list_groups = list_groups
+        self._own: set[str] = set()  # These three hold uids.
+        self._never_ready: set[str] = set()
+        self._listed_created: set[str] = set()
+        self._listed_at = self._answered_at = -math.inf
+        self._reads = 0  # In this run, since its last list.
+
+    def add(self, uid: str) -> None:
+        self._own.add(uid)
+        self._never_ready.add(uid)
+
+    def forget(self, uid: str) -> None:
+        self._own.discard(uid)
+        self._never_ready.discard(uid)
+
+    def seen_ready(self, uid: str) -> None:
+        self._never_ready.discard(uid)
+
+    def answered(self) -> None:
+        self._answered_at = self._clock.monotonic()
+
+    async def vouches_for(self, uid: str) -> bool:
+        """Whether the group is CREATED by a list from this run. False means that it needs a read."""
+        now = self._clock.monotonic()
+        if now - self._answered_at > LONGEST_GAP_SECONDS:
+            self._listed_at, self._reads = -math.inf, 0
+        if uid not in self._never_ready:
+            return False
+        if now - self._listed_at <= LONGEST_USE_SECONDS and uid in self._listed_created:
+            return True
+        # Spending part of a list's price on reads first bounds the waste when a run ends early.
+        self._reads += 1
+        price = max(_FEWEST_READS, len(self._own) // _LISTED_PER_READ)
+        if self._reads <= price or len(self._never_ready) <= 2 * price:
+            return False
+        self._reads = 0
+        gangs = await self._list_groups()
+        self._listed_created = {gang.metadata.uid for gang in gangs if _is_created(gang)}
+        self._listed_at = self._clock.monotonic()
+        return uid in self._listed_created
+
+
+def _is_created(gang: GangObject) -> bool:
+    with suppress(InvalidInput):  # Its own read will raise that.
+        status = read_status(gang)
+        return status is not None and status.state is State.CREATED
+    return False
