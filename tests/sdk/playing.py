@@ -4,6 +4,7 @@ from moorage.dialects.gang_objects import status_body
 from moorage.kube.resources import GANGS
 from moorage.model.gangs import GangStatus
 from moorage.sdk import session
+from tests.support.sandbox import wait_until
 
 
 class PlayedScheduler:
@@ -11,7 +12,8 @@ class PlayedScheduler:
         self.live = live
 
     def stored(self, group):
-        return self.live.call("GET", GANGS.path(group.namespace, group.labels["moorage.dev/gang"]))
+        path = GANGS.path(group.namespace, group.labels["moorage.dev/gang"])
+        return wait_until(lambda: self.live.call("GET", path))
 
     def say(self, group, state, **fields):
         metadata = self.stored(group)["metadata"]

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from moorage.kube.client import Client
-from moorage.kube.errors import KubeError, Unreachable
+from moorage.kube.errors import ApiError, KubeError, Unreachable
 from moorage.kube.resources import GANGS, LEASES
 from moorage.sdk.groups import Groups, PlacementGroupRemoved
 from tests.support.fake_api import FakeApi
@@ -38,6 +38,38 @@ async def test_a_missing_crd_is_named_with_its_cure(rig):
     for call in (rig.create, rig.groups.survey, lambda: rig.groups.find("a")):
         with pytest.raises(KubeError, match=r"moorage crds \| kubectl apply -f -"):
             await call()
+
+
+@on_a_rig
+async def test_a_long_burst_overlaps_its_writes_and_loses_no_error(rig):
+    async def create(number):
+        return await rig.groups.create(f"pg-{number}", "", SPEC, detached=False)
+
+    rig.wire.latency = 0.5
+    gangs = [await create(number) for number in range(16 + 80)]
+    assert len((await rig.groups.survey())[0]) == 96
+    assert rig.clock.monotonic() == 1 + 16 + 80 / 8 + 1
+
+    gangs = [await create(number) for number in range(100, 116)]
+    rig.wire.answer(403, method="POST", times=2)
+    gangs.append(await create(116))
+    for call in (lambda gang: rig.groups.wait(gang, 9), rig.groups.until_created, rig.groups.refresh):
+        with pytest.raises(ApiError, match="403"):
+            await call(gangs[-1])
+    with pytest.raises(ApiError, match="403"):
+        await create(117)
+
+
+@on_a_rig
+async def test_a_removal_or_an_exit_does_not_overtake_a_creation(rig):
+    gangs = [await rig.groups.create(f"pg-{number}", "", SPEC, detached=False) for number in range(20)]
+    assert rig.groups.pipeline.busy
+    await rig.groups.remove(gangs[-1])
+    assert await rig.groups.refresh(gangs[-1]) is None
+    await rig.groups.create("pg-last", "", SPEC, detached=False)
+    await rig.groups.release()
+    await rig.clock.sleep(1)
+    assert rig.api.all(GANGS) == []
 
 
 async def burst(rig):

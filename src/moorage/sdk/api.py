@@ -85,6 +85,8 @@ class PlacementGroup:
         return hash(self.id)
 
     def __reduce__(self) -> tuple[type[Self], tuple[GangObject]]:
+        if self._home and self._home[0] is session.current():  # Whoever unpickles it must find the object.
+            self._home[0].background.run(self._home[1].stored(self._gang))
         return type(self), (self._gang,)
 
     def __repr__(self) -> str:
@@ -110,7 +112,7 @@ def placement_group(
     tolerations: Sequence[Mapping[str, str]] | None = None,
     namespace: str | None = None,
 ) -> PlacementGroup:
-    """Ask for room for all of `bundles`, or none. Returns once the request is stored, before anything is reserved.
+    """Ask for room for all of `bundles`, or none. Returns before anything is reserved.
 
     Args:
         bundles: A list of amounts, such as `{"CPU": 2, "GPU": 1}`. Each lies on one node.

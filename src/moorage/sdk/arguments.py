@@ -15,6 +15,7 @@ from moorage.dialects.gang_objects import check_tolerations
 from moorage.dialects.writes import Body
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import MAX_GANG_SIZE, NODE_LEVEL, Level, Strategy, topology_of
+from moorage.sdk.records import UNNAMED_PREFIX
 
 _LONGEST_LABEL_VALUE = 63
 _ACCELERATOR_KEY = "ray.io/accelerator-type"
@@ -71,7 +72,7 @@ def object_name(name: object) -> str:
     if not isinstance(name, str):
         raise ValueError(f"name is {name!r}. Use a string.")
     if not name:
-        return f"pg-{secrets.token_hex(8)}"
+        return UNNAMED_PREFIX + secrets.token_hex(16)
     if _is_short_name(name):
         return str(name)
     stem = "-".join(re.findall("[a-z0-9]+", name.lower()))[:40].rstrip("-") or "pg"

@@ -8,6 +8,7 @@ from moorage.dialects.gang_objects import GangObject, read_status
 from moorage.kube.clock import Clock
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import State
+from moorage.sdk.records import id_of
 
 # Too short for the caller to have changed a group, or asked the server about one, between two waits.
 LONGEST_GAP_SECONDS = 0.001
@@ -22,34 +23,34 @@ class Burst:
     def __init__(self, clock: Clock, list_groups: Callable[[], Awaitable[list[GangObject]]]) -> None:
         self._clock = clock
         self._list_groups = list_groups
-        self._own: set[str] = set()  # These three hold uids.
+        self._own: set[str] = set()  # These three hold ids.
         self._never_ready: set[str] = set()
         self._listed_created: set[str] = set()
         self._listed_at = self._answered_at = -math.inf
         self._reads = 0  # In this run, since its last list.
 
-    def add(self, uid: str) -> None:
-        self._own.add(uid)
-        self._never_ready.add(uid)
+    def add(self, group: str) -> None:
+        self._own.add(group)
+        self._never_ready.add(group)
 
-    def forget(self, uid: str) -> None:
-        self._own.discard(uid)
-        self._never_ready.discard(uid)
+    def forget(self, group: str) -> None:
+        self._own.discard(group)
+        self._never_ready.discard(group)
 
-    def seen_ready(self, uid: str) -> None:
-        self._never_ready.discard(uid)
+    def seen_ready(self, group: str) -> None:
+        self._never_ready.discard(group)
 
     def answered(self) -> None:
         self._answered_at = self._clock.monotonic()
 
-    async def vouches_for(self, uid: str) -> bool:
+    async def vouches_for(self, group: str) -> bool:
         """Whether the group is CREATED by a list from this run. False means that it needs a read."""
         now = self._clock.monotonic()
         if now - self._answered_at > LONGEST_GAP_SECONDS:
             self._listed_at, self._reads = -math.inf, 0
-        if uid not in self._never_ready:
+        if group not in self._never_ready:
             return False
-        if now - self._listed_at <= LONGEST_USE_SECONDS and uid in self._listed_created:
+        if now - self._listed_at <= LONGEST_USE_SECONDS and group in self._listed_created:
             return True
         # Spending part of a list's price on reads first bounds the waste when a run ends early.
         self._reads += 1
@@ -58,9 +59,9 @@ class Burst:
             return False
         self._reads = 0
         gangs = await self._list_groups()
-        self._listed_created = {gang.metadata.uid for gang in gangs if _is_created(gang)}
+        self._listed_created = {id_of(gang) for gang in gangs if _is_created(gang)}
         self._listed_at = self._clock.monotonic()
-        return uid in self._listed_created
+        return group in self._listed_created
 
 
 def _is_created(gang: GangObject) -> bool:

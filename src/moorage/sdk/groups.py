@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+import msgspec
+
 from moorage.dialects.gang_objects import API_VERSION, CREATOR_LABEL, GROUP_NAME, KIND, GangObject, read_status
 from moorage.dialects.writes import Body
 from moorage.kube.client import Client
@@ -17,6 +19,8 @@ from moorage.model.gangs import State
 from moorage.sdk.burst import Burst
 from moorage.sdk.changes import POLL_SECONDS, Changes
 from moorage.sdk.creator import CreatorLease
+from moorage.sdk.pipeline import Pipeline
+from moorage.sdk.records import id_of
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +38,7 @@ class Groups:
 
     def __init__(self, client: Client, namespace: str) -> None:
         self.namespace = namespace
+        self.pipeline = Pipeline(client.clock)
         self._client = client
         self._lease = CreatorLease(client, namespace)
         self._changes = Changes(client, namespace)
@@ -42,25 +47,23 @@ class Groups:
         self._removed: deque[GangObject] = deque(maxlen=REMOVED_KEPT)
 
     async def create(self, object_name: str, name: str, spec: Body, *, detached: bool) -> GangObject:
-        metadata: Body = {"name": object_name}
+        metadata: Body = {"name": object_name, "namespace": self.namespace}
         if name != object_name:
             metadata["annotations"] = {GROUP_NAME: name}
         if not detached:
             await self._lease.hold()
             metadata["labels"] = {CREATOR_LABEL: self._lease.name}
             spec = spec | {"lease": self._lease.name}
-        body = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec}
-        try:
-            async with self._request():
-                answer = await self._client.create(GANGS, body, namespace=self.namespace)
-        except Conflict:
-            raise ValueError(
-                f"a placement group or gang named {name!r} already exists in the namespace {self.namespace}."
-            ) from None
-        gang = reader_for(GangObject).item(answer)
+        body = msgspec.json.encode({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec})
+        if name or detached:
+            await self.pipeline.drain()
+            body = await self._store(name, body)
+        else:  # It can clash with no other, and is meant to end with this process.
+            await self.pipeline.send(object_name, lambda: self._store(object_name, body))
+        gang = reader_for(GangObject).item(body)
         if isinstance(gang, Unreadable):
             raise KubeError(f"cannot read the new Gang {gang.ref}: {gang.error}")
-        self._burst.add(gang.metadata.uid)
+        self._burst.add(id_of(gang))
         return gang
 
     async def find(self, object_name: str) -> GangObject | None:
@@ -73,15 +76,23 @@ class Groups:
 
     async def refresh(self, gang: GangObject) -> GangObject | None:
         """None once it is removed, even if another group has taken its name."""
+        await self.stored(gang)
         found = await self.find(gang.metadata.name)
-        return found if found and found.metadata.uid == gang.metadata.uid else None
+        return found if found and id_of(found) == id_of(gang) else None
+
+    async def stored(self, gang: GangObject) -> None:
+        """Return once its creation is done, or raise what stopped that."""
+        if error := await self.pipeline.settled(gang.metadata.name):
+            raise error
 
     async def survey(self) -> tuple[list[GangObject], list[GangObject]]:
         """Those that exist, and the latest that this process removed."""
+        await self.pipeline.drain()
         return await self._list(), list(self._removed)
 
     async def remove(self, gang: GangObject) -> None:
-        self._burst.forget(gang.metadata.uid)
+        self._burst.forget(id_of(gang))
+        await self.pipeline.settled(gang.metadata.name)
         with suppress(NotFound, Conflict):
             async with self._request():
                 await self._client.delete(GANGS, gang.metadata.name, namespace=self.namespace, uid=gang.metadata.uid)
@@ -95,7 +106,7 @@ class Groups:
             following = self._changes.following
             try:
                 async with clock.timeout(patience):
-                    created = await self._burst.vouches_for(gang.metadata.uid) or await self._is_created(gang)
+                    created = await self._burst.vouches_for(id_of(gang)) or await self._is_created(gang)
             except TimeoutError:
                 raise Unreachable(f"the API server did not answer in {patience:g} s.") from None
             if not created and (left := deadline - clock.monotonic()) > 0:
@@ -104,7 +115,7 @@ class Groups:
                         await self._follow(gang, changed, following)
                     created = True
         if created:
-            self._burst.seen_ready(gang.metadata.uid)
+            self._burst.seen_ready(id_of(gang))
             self._burst.answered()
         return created
 
@@ -113,13 +124,23 @@ class Groups:
             following = self._changes.following
             if not await self._is_created(gang):
                 await self._follow(gang, changed, following)
-        self._burst.seen_ready(gang.metadata.uid)
+        self._burst.seen_ready(id_of(gang))
 
     async def release(self) -> None:
         """End this process's groups. The Lease goes first, so that the scheduler finishes what is left undone."""
+        await self.pipeline.drain()
         if self._lease.held:
             await self._lease.release()
             await asyncio.gather(*map(self.remove, await self._list(f"{CREATOR_LABEL}={self._lease.name}")))
+
+    async def _store(self, name: str, body: bytes) -> bytes:
+        try:
+            async with self._request():
+                return await self._client.create(GANGS, body, namespace=self.namespace)
+        except Conflict:
+            raise ValueError(
+                f"a placement group or gang named {name!r} already exists in the namespace {self.namespace}."
+            ) from None
 
     async def _follow(self, gang: GangObject, changed: asyncio.Event, following: bool) -> None:
         while True:

@@ -9,6 +9,7 @@ from moorage.model.errors import InvalidInput
 from moorage.model.gangs import NODE_LEVEL, GangStatus, Obstacle, State, Strategy
 
 REMOVED = "REMOVED"
+UNNAMED_PREFIX = "pg-"
 
 _BY_STATE = {State.CREATED: "FINISHED", State.PREPARED: "SCHEDULING_STARTED"}
 _BY_OBSTACLE = {
@@ -43,7 +44,8 @@ class Record(TypedDict):
 
 
 def id_of(gang: GangObject) -> str:
-    return gang.metadata.uid.replace("-", "")
+    """A name can be used again, so a named group goes by its uid. Any other has an id before it is stored."""
+    return gang.metadata.uid.replace("-", "") if name_of(gang) else gang.metadata.name.removeprefix(UNNAMED_PREFIX)
 
 
 def name_of(gang: GangObject) -> str:

@@ -40,6 +40,11 @@ class Session:
                 self._groups[key] = Groups(client, key[1])
             return self._groups[key]
 
+    def finish_creating(self) -> None:
+        for groups in list(self._groups.values()):
+            if groups.pipeline.busy:
+                self.background.run(groups.pipeline.drain())
+
     async def release(self) -> None:
         await asyncio.gather(*map(_release, list(self._groups.values())))
 
@@ -69,6 +74,12 @@ def _at_exit() -> None:
         _session.background.run(_session.release())
 
 
+def _before_fork() -> None:
+    """The child must find the object of every handle that it inherits."""
+    if _session:
+        _session.finish_creating()
+
+
 def _after_fork() -> None:
     """The loop's thread is not copied, and the parent's groups are not the child's to remove."""
     global _session, _starting
@@ -77,4 +88,4 @@ def _after_fork() -> None:
 
 atexit.register(_at_exit)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
