@@ -172,6 +172,8 @@ class FakeApi:
             self._commit(kind, key, _bound(old, body, self._now()))
             return {"kind": "Status", "status": "Success", "code": 201}
         new = body if request.method == "PUT" else _merge(old, body, "strategic" in request.content_type)
+        if subresource:
+            new = new | {"metadata": old["metadata"]}
         kept = "spec" if subresource else "status"
         new = {field: value for field, value in (new | {kept: old.get(kept)}).items() if value is not None}
         return self._commit(kind, key, new)

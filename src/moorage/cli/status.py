@@ -15,9 +15,9 @@ from moorage.model.errors import InvalidInput
 from moorage.scheduler.settings import DEFAULT_NAME
 
 if TYPE_CHECKING:
-    from moorage.scheduler.overview import DeviceView, NodeView, Overview, Usage
+    from moorage.scheduler.overview import DeviceView, GangView, NodeView, Overview, Usage
 
-_WAITING_PODS_SHOWN = 10
+_WAITING_PODS_SHOWN, _GANGS_SHOWN = 10, 20
 
 
 def status(
@@ -27,7 +27,7 @@ def status(
     scheduler_name: SchedulerNames = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Show the nodes, how full each device is, and which pods wait."""
+    """Show the nodes, how full each device is, the gangs, and which pods wait."""
     from moorage.kube.client import connect
     from moorage.scheduler.overview import overview
     from moorage.scheduler.snapshot import take_snapshot
@@ -57,6 +57,8 @@ def _show(cluster: "Overview") -> None:
         f"{share}. Pods waiting: {len(cluster.waiting):,}.\n"
     )
     out.print(_nodes_table(cluster.nodes))
+    if cluster.gangs:
+        out.print("", _gangs_table(cluster.gangs), sep="\n")
     if cluster.waiting:
         waiting = table("WAITING", "WHY")
         for pod in cluster.waiting[:_WAITING_PODS_SHOWN]:
@@ -82,6 +84,17 @@ def _nodes_table(nodes: list["NodeView"]) -> Table:
             str(node.pods),
             *[plain("; ".join(node.notes))] * with_notes,
         )
+    return rows
+
+
+def _gangs_table(gangs: list["GangView"]) -> Table:
+    rows = table("GANG", "STATE", "PLACED", "WHERE", "WHY")
+    for gang in sorted(gangs, key=lambda gang: gang.state == "CREATED")[:_GANGS_SHOWN]:
+        where = "/".join(gang.domains.values()) or (gang.nodes[0] if len(gang.nodes) == 1 else "")
+        where = where or (f"{len(gang.nodes):,} nodes" if gang.nodes else "")
+        rows.add_row(plain(gang.name), gang.state, f"{gang.placed:,}/{gang.size:,}", plain(where), plain(gang.message))
+    if (more := len(gangs) - _GANGS_SHOWN) > 0:
+        rows.add_row(f"and {more:,} more", "", "", "", "-o json lists them all")
     return rows
 
 

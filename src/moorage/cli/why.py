@@ -15,26 +15,31 @@ if TYPE_CHECKING:
 
 
 def why(
-    pod: Annotated[str, typer.Argument(help="The pod's name.")],
+    pod: Annotated[str, typer.Argument(help="The pod's name, or gang/NAME for a gang or placement group.")],
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Default: the context's.")] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     scheduler_name: SchedulerNames = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Say why a pod is waiting, and which node comes nearest to taking it."""
+    """Say why a pod or gang is waiting, and which node comes nearest to taking it."""
     from moorage.kube.client import connect
-    from moorage.scheduler.diagnosis import diagnose
+    from moorage.scheduler.diagnosis import GangDiagnosis, diagnose, diagnose_gang
 
-    async def ask() -> "Diagnosis":
+    async def ask() -> "Diagnosis | GangDiagnosis":
         async with connect(kubeconfig, context) as client:
             names = tuple(scheduler_name or [DEFAULT_NAME])
-            return await diagnose(client, namespace or client.default_namespace, pod.removeprefix("pod/"), names)
+            where = namespace or client.default_namespace
+            if pod.startswith("gang/"):
+                return await diagnose_gang(client, where, pod.removeprefix("gang/"), names)
+            return await diagnose(client, where, pod.removeprefix("pod/"), names)
 
     logging.disable(logging.WARNING)  # Faults that matter to this pod are part of the answer.
     diagnosis = asyncio.run(ask())
     if output is Format.JSON:
         print_json(diagnosis)
+    elif isinstance(diagnosis, GangDiagnosis):
+        console().print(plain(diagnosis.summary))
     else:
         _show(diagnosis)
 

@@ -19,8 +19,13 @@ class _BareSpec(objects.Wire):
     node_name: str = ""
 
 
+class _BareStatus(objects.Wire):
+    phase: object = ""
+
+
 class _BarePod(objects.Wire):
     spec: _BareSpec
+    status: _BareStatus | None = None
 
 
 def read_request(pod: objects.Pod) -> Request:
@@ -63,15 +68,17 @@ def read_booking(pod: objects.Pod) -> Booking:
         grants=grants,
         unnamed=counts if doubt else (),
         doubt=doubt if counts else "",
+        resident=any(owner.kind in ("DaemonSet", "Node") for owner in pod.metadata.owner_references),
     )
 
 
 def node_name_in(raw: bytes) -> str:
-    """The node of a pod that cannot be decoded, if it names one."""
+    """The node of a pod that cannot be decoded, if it names one and has not succeeded."""
     try:
-        return msgspec.json.decode(raw, type=_BarePod).spec.node_name
+        pod = msgspec.json.decode(raw, type=_BarePod)
     except (msgspec.DecodeError, RecursionError):
         return ""
+    return "" if pod.status and pod.status.phase == "Succeeded" else pod.spec.node_name
 
 
 def binding_annotations(booking: Booking, *, replaces_grant: bool) -> dict[str, str]:

@@ -11,6 +11,7 @@ SCHEDULED = "PodScheduled"
 UNSCHEDULABLE = "Unschedulable"
 INVALID_REQUEST = "InvalidRequest"
 UNSUPPORTED_RULE = "UnsupportedRule"
+WAITING_FOR_GANG = "WaitingForGang"
 SCHEDULER_ERROR = "SchedulerError"
 
 _LONGEST_MESSAGE = 1024

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from typing import Protocol
@@ -19,6 +20,12 @@ class Clock(Protocol):
 
     def timeout(self, seconds: float | None) -> AbstractAsyncContextManager[object]:
         """Cancel the block and raise TimeoutError after `seconds`. None sets no limit."""
+
+
+def steady_time(clock: Clock) -> Callable[[], float]:
+    """Seconds since 1970 that never jump, so that one figure serves both to measure and to record."""
+    offset = clock.now().timestamp() - clock.monotonic()
+    return lambda: offset + clock.monotonic()
 
 
 class SystemClock:

@@ -47,6 +47,7 @@ class Informer(Generic[T]):
     matching, always before a successor of the same name appears. Versions can be skipped, never repeated.
 
     With `optional`, a resource that is not installed or not permitted counts as empty until that changes.
+    `on_listed` hears after each list whether it was there.
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class Informer(Generic[T]):
         label_selector: str = "",
         field_selector: str = "",
         optional: bool = False,
+        on_listed: Callable[[bool], None] = lambda _available: None,
     ) -> None:
         self.synced = asyncio.Event()  # Set once the first list has been delivered whole.
         self.available = False  # Whether the latest list found the resource.
@@ -74,6 +76,7 @@ class Informer(Generic[T]):
         self._namespace = namespace
         self._selectors = {"label_selector": label_selector, "field_selector": field_selector}
         self._optional = optional
+        self._on_listed = on_listed
         self._known: dict[tuple[str, str], tuple[str, str]] = {}  # (namespace, name): (uid, version)
         self._version = ""  # Where the next watch starts. Empty when a list must come first.
 
@@ -98,6 +101,7 @@ class Informer(Generic[T]):
                 return
             log.debug("doing without %s: %s", self._resource, error)
             listed, self.available = set(), False
+        self._call(("", ""), self._on_listed, self.available)
         for key in [key for key in self._known if key not in listed]:
             self._forget(key)
         self.synced.set()

@@ -38,3 +38,6 @@ class Booking(Struct, frozen=True, kw_only=True, gc=False):
     # Which pod this is and what is wrong with its record. Set only when something is.
     doubt: str = ""
     closes_node: bool = False  # Even its resources are unknown.
+    resident: bool = False  # It stays for as long as its node does, like a DaemonSet's pod.
+    holder: str = ""  # The gang that it is kept for, if it is no pod's.
+    claim: bool = False  # Kept as it comes free, so it may overlap the others.

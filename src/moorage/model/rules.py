@@ -8,6 +8,7 @@ from msgspec import Struct
 # Stands for a node's name among its labels, so that field selectors need no separate path. No label can be called this.
 NODE_NAME_KEY = ".metadata.name"
 CORDON_KEY = "node.kubernetes.io/unschedulable"
+UNREACHABLE_KEY = "node.kubernetes.io/unreachable"
 
 
 class Operator(StrEnum):

@@ -110,6 +110,12 @@ class NodeBook:
         kept = {key: booking for key, booking in self.bookings.items() if not keep or keep(key, booking)}
         return NodeBook(self.node, self.row, kept)
 
+    def unclaimed(self) -> "NodeBook":
+        """The node without what is claimed for a waiting gang. It may be this very book, so do not change it."""
+        if any(booking.claim for booking in self.bookings.values()):
+            return self.draft(lambda _key, booking: not booking.claim)
+        return self
+
     def is_open(self, device: Device) -> bool:
         return device.healthy and not (self.closed_kinds and device.kind in self.closed_kinds)
 

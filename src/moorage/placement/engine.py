@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from moorage.model.devices import Ask, Device, Kind
 from moorage.model.nodes import Node
 from moorage.model.requests import Booking, Policy, Request
+from moorage.placement.books import NodeBook
 from moorage.placement.demand import Demand
 from moorage.placement.fit import fit
 from moorage.placement.gaps import GapMarket
@@ -66,9 +67,8 @@ class Engine:
                 return booking
             costs[row] = NO_FIT
 
-    def has_room(self, request: Request, nodes: Iterable[str]) -> bool:
+    def has_room(self, request: Request, books: Iterable[NodeBook]) -> bool:
         """Whether any of a few nodes has the resources and devices for a request, its node rules aside."""
-        books = filter(None, map(self.ledger.nodes.get, nodes))
         return any(fit(book, request, PREFERENCES[request.policy or self.policy]) for book in books)
 
     def score(self, request: Request) -> Shape:

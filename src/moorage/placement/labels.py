@@ -13,6 +13,7 @@ from moorage.placement.table import grown
 
 _Value = TypeVar("_Value", bound=Hashable)
 _MAX_LABEL_COLUMNS = 256
+_MAX_RECENT_RULES = 256
 
 
 class Verdict(IntEnum):
@@ -62,6 +63,7 @@ class LabelIndex:
         self._cordons = Column(lambda node: node.cordoned, False)
         self._taints: Column[tuple[Taint, ...]] = Column(lambda node: node.taints, ())
         self._labels: dict[str, Column[str | None]] = {}  # Only for keys that have been asked about.
+        self._recent: dict[NodeRules, NDArray[np.int8]] = {}
 
     def set_node(self, row: int, node: Node) -> None:
         self._nodes[row] = node
@@ -72,6 +74,14 @@ class LabelIndex:
             if len(column.values) > 2 * len(self._nodes) + 64:
                 del self._labels[key]  # Mostly values of nodes that are gone. It is rebuilt on demand.
         self.version += 1
+        self._recent.clear()
+
+    def allows(self, rules: NodeRules, row: int) -> bool:
+        if rules not in self._recent:
+            if len(self._recent) >= _MAX_RECENT_RULES:
+                self._recent.clear()
+            self._recent[rules] = self.verdicts(rules, len(self._cordons.codes))
+        return not self._recent[rules][row]
 
     def column(self, key: str) -> Column[str | None]:
         if key not in self._labels:

@@ -4,6 +4,9 @@ The books hold the exact accounts. The table and the label index mirror them as 
 all three in time proportional to the change. Nodes and bookings may arrive in any order.
 """
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
 from moorage.model.nodes import Node
 from moorage.model.requests import Booking
 from moorage.placement.books import NodeBook
@@ -16,6 +19,7 @@ class Ledger:
         self.nodes: dict[str, NodeBook] = {}
         self.rows: dict[int, NodeBook] = {}
         self.bookings: dict[str, Booking] = {}
+        self.residents: dict[str, Booking] = {}
         self.table = Table()
         self.labels = LabelIndex()
         self._by_node: dict[str, dict[str, Booking]] = {}  # Also for nodes that are not known now.
@@ -45,7 +49,9 @@ class Ledger:
         if key in self.bookings:
             self._remove(key)
         else:
-            self._placements += 1
+            self._placements += not booking.holder
+        if booking.resident:
+            self.residents[key] = booking
         self.bookings[key] = booking
         if book := self.nodes.get(booking.node):
             book.bookings[key] = booking
@@ -57,8 +63,27 @@ class Ledger:
         """Drop a booking, if there is one, and return it."""
         if key not in self.bookings:
             return None
-        self._departures += 1
+        self._departures += not self.bookings[key].holder
         return self._remove(key)
+
+    def hand_over(self, old_key: str, key: str, booking: Booking) -> None:
+        """Put a booking in the place of one that holds exactly the same. No account changes, so this is quick."""
+        self._placements += 1
+        for bookings in (self.bookings, self._by_node[booking.node]):
+            del bookings[old_key]
+            bookings[key] = booking
+
+    @contextmanager
+    def without(self, keys: Iterable[str]) -> Iterator[None]:
+        """Take bookings out for a trial. They do not count as departures."""
+        counts = self._placements, self._departures
+        lifted = {key: self._remove(key) for key in keys}
+        try:
+            yield
+        finally:
+            for key, booking in lifted.items():
+                self.book(key, booking)
+            self._placements, self._departures = counts
 
     def take_churn(self) -> float:
         """Departures per placement since the last call, up to 1."""
@@ -68,6 +93,7 @@ class Ledger:
 
     def _remove(self, key: str) -> Booking:
         booking = self.bookings.pop(key)
+        self.residents.pop(key, None)
         neighbours = self._by_node[booking.node]
         del neighbours[key]
         if book := self.nodes.get(booking.node):

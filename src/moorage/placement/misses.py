@@ -33,6 +33,7 @@ class Cause(IntEnum):
     SEARCH_LIMIT = auto()
     HOST_PORT = auto()
     RESOURCE = auto()
+    RESERVED = auto()
 
 
 class Miss(Struct, frozen=True):

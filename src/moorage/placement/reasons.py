@@ -52,7 +52,7 @@ def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
     nearest: dict[str, tuple[tuple[bool, float, int, str], list[Miss]]] = {}
     for done, book in enumerate(books, 1):
         verdict = verdicts[book.row]
-        found = [_rule_miss(book, request.rules, Verdict(verdict))] if verdict else misses(book, request)
+        found = [_rule_miss(book, request.rules, Verdict(verdict))] if verdict else _room_misses(book, request)
         if found:
             name = category(found[0])
             counts[name] += 1
@@ -70,6 +70,14 @@ def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
     ]
     reasons.sort(key=lambda reason: (reason.reason != best, -reason.nodes, reason.reason))
     return Explanation(len(books), len(books) - counts.total(), tuple(reasons))
+
+
+def _room_misses(book: NodeBook, request: Request) -> list[Miss]:
+    found = misses(book, request)
+    holder = next((booking.holder for booking in book.bookings.values() if booking.holder), "") if found else ""
+    if holder and not misses(book.draft(lambda _key, booking: not booking.holder), request):
+        return [Miss(Cause.RESERVED, subject=holder)]
+    return found
 
 
 def _rule_miss(book: NodeBook, rules: NodeRules, verdict: Verdict) -> Miss:

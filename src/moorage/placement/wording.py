@@ -35,6 +35,7 @@ _TEXTS = {
     ),
     Cause.HOST_PORT: ("with a host port in use", "has host port {subject} in use"),
     Cause.RESOURCE: ("short of {resource}", "lacks {amount}"),
+    Cause.RESERVED: ("reserved for a gang", "has the room, but keeps it for {subject}"),
 }
 _RESOURCE_NAMES = {CPU: "CPU", MEMORY: "node memory", PODS: "pod slots"}
 

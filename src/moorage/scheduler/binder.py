@@ -1,12 +1,14 @@
 """Sends Bindings, and finds out what became of each.
 
 A request with no answer may have been applied, or may be applied later, so reading the pod proves nothing. The same
-Binding is sent again until the server gives a verdict. A pod binds only once, so a repeat does no harm.
+Binding is sent again until it lands, or is refused when no earlier one can land any more. A pod binds only once,
+so a repeat does no harm.
 """
 
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
@@ -21,6 +23,8 @@ log = logging.getLogger(__name__)
 MAX_IN_FLIGHT = 64
 _DRAIN_SECONDS = 4
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 8.0
+_TELL_AT_PAUSE_SECONDS = 1.0
+LATEST_LANDING_SECONDS = 90  # The API server abandons a request after 60.
 
 
 class _Fate(Enum):
@@ -56,8 +60,13 @@ class Binder:
         """Take a vacancy for a `bind` that is about to start."""
         self.in_flight += 1
 
-    async def bind(self, pod: Ref, node: str, annotations: Mapping[str, str]) -> str | None:
-        """Returns the server's refusal if the pod is certainly not bound and never will be by this call."""
+    async def bind(
+        self, pod: Ref, node: str, annotations: Mapping[str, str], tell: Callable[[str], None]
+    ) -> str | None:
+        """Returns the server's refusal if the pod is certainly not bound and never will be by this call.
+
+        `tell` hears if the bind stays in doubt.
+        """
         body = writes.binding(pod.name, pod.uid, node, annotations)
         started = self._client.clock.monotonic()
         try:
@@ -70,13 +79,17 @@ class Binder:
             self._metrics.bind_seconds.observe(self._client.clock.monotonic() - started)
             return None
         self._metrics.bind_errors.inc()
-        return await self._resolve(pod, body, error)
+        return await self._resolve(pod, body, error, tell)
 
-    async def _resolve(self, pod: Ref, body: writes.Body, error: KubeError | None) -> str | None:
-        in_doubt, pause = False, _FIRST_PAUSE_SECONDS
+    async def _resolve(
+        self, pod: Ref, body: writes.Body, error: KubeError | None, tell: Callable[[str], None]
+    ) -> str | None:
+        clock, doubt_ends, pause = self._client.clock, -math.inf, _FIRST_PAUSE_SECONDS
         while error is not None and self._is_assumed(pod.uid):
-            in_doubt |= isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status >= 500)
-            if isinstance(error, Conflict | NotFound):
+            if isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status >= 500):
+                doubt_ends = clock.monotonic() + LATEST_LANDING_SECONDS
+            in_doubt = clock.monotonic() < doubt_ends
+            if isinstance(error, Conflict | NotFound) or (doubt_ends > -math.inf and not in_doubt):
                 fate = await self._look_up(pod)
                 if fate is _Fate.SETTLED:
                     return None
@@ -85,7 +98,9 @@ class Binder:
             elif not in_doubt:
                 return str(error)
             log.warning("the bind of pod %s is in doubt, so it stays booked: %s", pod, error, extra={"pod": str(pod)})
-            await self._client.clock.sleep(pause)
+            if pause == _TELL_AT_PAUSE_SECONDS and self._is_assumed(pod.uid):
+                tell(f"its bind is in doubt, so its room is kept and the bind is sent again: {error}")
+            await clock.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             if self._is_assumed(pod.uid) and (error := await self._send(pod, body)) is None:
                 self._metrics.bound.inc()

@@ -17,31 +17,39 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from moorage.dialects import native, objects, writes
+from moorage.dialects.gang_objects import SEAT
+from moorage.dialects.gangs import disagreement
 from moorage.dialects.nodes import read_node
 from moorage.dialects.pods import node_name_in, read_booking, read_request
 from moorage.dialects.rules import UnsupportedRule, read_repulsions
 from moorage.dialects.writes import Waiting
+from moorage.gangs.gang import Order
+from moorage.gangs.keeper import Keeper
+from moorage.kube.clock import Clock, SystemClock, steady_time
 from moorage.kube.resources import Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.requests import Booking, Request
 from moorage.placement.ledger import Ledger
+from moorage.scheduler.gangs.records import Records
+from moorage.scheduler.gangs.roster import Roster
 from moorage.scheduler.repulsions import Repulsions
 
 log = logging.getLogger(__name__)
 
-# Finished pods hold nothing, so the server need not send them. One that finishes arrives as a deletion.
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+# A pod that fails arrives as a deletion. One that succeeds must be seen, since its gang has not lost it.
+NOT_FAILED = "status.phase!=Failed"
 
 
 @dataclass(slots=True, eq=False)
 class PendingPod:
     ref: Ref
-    order: tuple[int, str, int]  # The least goes first: by priority, then age, then arrival.
+    order: Order
     version: str
     labels: Mapping[str, str]
     need: Request | Waiting  # What it asks for, or why that cannot be considered.
     shown: Waiting | None  # What its condition says now.
     has_grant: bool
+    has_seat: bool
 
 
 class Listener:
@@ -61,7 +69,13 @@ class Listener:
 
 
 class Cluster:
-    def __init__(self, ledger: Ledger, scheduler_names: Collection[str], listener: Listener | None = None) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        scheduler_names: Collection[str],
+        listener: Listener | None = None,
+        clock: Clock | None = None,
+    ) -> None:
         self.ledger = ledger
         self.pending: dict[str, PendingPod] = {}
         self.assumed: set[str] = set()
@@ -70,6 +84,10 @@ class Cluster:
         self._listener = listener or Listener()
         self._repulsions = Repulsions()
         self._arrivals = itertools.count()
+        self.now = steady_time(clock or SystemClock())
+        self.keeper = Keeper(ledger, self.now, disagreement)
+        self.roster = Roster(self.keeper, self.now, self._reroute)
+        self.records = Records(self.keeper, self._arrivals)
 
     def apply_node(self, node: objects.Node) -> None:
         name = node.metadata.name
@@ -81,7 +99,7 @@ class Cluster:
         self._note_fault(name, model.device_fault and f"node {name} offers no devices: {model.device_fault}")
         if self.ledger.set_node(model):
             self._node_changed(name)
-            self._listener.node_gained(name)
+            self.node_gained(name)
 
     def remove_node(self, ref: Ref) -> None:
         self.faults.pop(ref.name, None)
@@ -90,38 +108,49 @@ class Cluster:
 
     def unreadable_node(self, ref: Ref, _raw: bytes, error: str) -> None:
         self.ledger.remove_node(ref.name)
+        self._node_changed(ref.name)
         self._note_fault(ref.name, f"node {ref.name} is not used, because it cannot be read: {error}")
 
     def apply_pod(self, pod: objects.Pod) -> None:
         metadata, spec = pod.metadata, pod.spec
+        ours = spec.scheduler_name in self._names
+        pending = ours and not (spec.node_name or pod.finished or spec.scheduling_gates or metadata.deletion_timestamp)
+        if pending or (ours and spec.node_name and pod.status.phase != "Failed"):
+            self.roster.see(pod, self._introduce)
+        else:
+            self.roster.remove(metadata.uid)
         if pod.finished:
-            self.remove_pod(Ref(metadata.namespace, metadata.name, metadata.uid))
+            self._drop(metadata.uid)
         elif spec.node_name:
             self._apply_bound(pod)
-        elif spec.scheduler_name in self._names and not spec.scheduling_gates and not metadata.deletion_timestamp:
+        elif pending:
             self._apply_pending(pod)
         else:
             self._leave(metadata.uid)
 
     def remove_pod(self, ref: Ref) -> None:
-        self._leave(ref.uid)
-        self.assumed.discard(ref.uid)
-        self.faults.pop(ref.uid, None)
-        self._release(ref.uid)
-        if self._repulsions.remove(ref.uid):
-            self._repel_afresh()
+        self.roster.remove(ref.uid)
+        self._drop(ref.uid)
+
+    def node_gained(self, name: str) -> None:
+        self.keeper.node_gained(name)
+        self._listener.node_gained(name)
 
     def unreadable_pod(self, ref: Ref, raw: bytes, error: str) -> None:
         doubt = f"pod {ref} cannot be read ({error})"
         self._note_fault(ref.uid, doubt)
         self._leave(ref.uid)
+        self.roster.remove(ref.uid)
         if node := node_name_in(raw):
             self.assumed.discard(ref.uid)
             self._rebook(ref.uid, Booking(node=node, doubt=doubt, closes_node=True))
+        elif ref.uid not in self.assumed:
+            self._release(ref.uid)
 
     def assume(self, pod: PendingPod, booking: Booking) -> None:
         self.assumed.add(pod.ref.uid)
-        self.ledger.book(pod.ref.uid, booking)
+        if self.ledger.bookings.get(pod.ref.uid) is not booking:
+            self.ledger.book(pod.ref.uid, booking)
         self._listener.pod_left(pod)
 
     def forget(self, uid: str) -> PendingPod | None:
@@ -135,24 +164,52 @@ class Cluster:
     def is_waiting(self, pod: PendingPod) -> bool:
         return pod.ref.uid in self.pending and pod.ref.uid not in self.assumed
 
+    def announce(self, pod: PendingPod) -> None:
+        """Hand a waiting pod to its gang, or else to the listener, which also hears of all that are invalid."""
+        request = pod.need if isinstance(pod.need, Request) else None
+        self.roster.set_request(pod.ref.uid, request)
+        if request and self.roster.find(pod.ref.uid):
+            self._listener.pod_left(pod)
+        else:
+            self._listener.pod_pending(pod)
+
+    def _reroute(self, uid: str) -> None:
+        if (pod := self.pending.get(uid)) and self.is_waiting(pod):
+            self.announce(pod)
+
+    def _introduce(self, pod: objects.Pod) -> tuple[Order, Request | None]:
+        """A pending pod's request follows when it is announced."""
+        need = _read_need(pod) if pod.spec.node_name and not pod.finished else None
+        return self._order_of(pod), need if isinstance(need, Request) else None
+
+    def _order_of(self, pod: objects.Pod) -> Order:
+        return -pod.spec.priority, pod.metadata.creation_timestamp or "", next(self._arrivals)
+
+    def _drop(self, uid: str) -> None:
+        self._leave(uid)
+        self.assumed.discard(uid)
+        self.faults.pop(uid, None)
+        self._release(uid)
+        if self._repulsions.remove(uid):
+            self._repel_afresh()
+
     def _apply_pending(self, pod: objects.Pod) -> None:
         metadata = pod.metadata
         ref = Ref(metadata.namespace, metadata.name, metadata.uid)
         need = self._repelled(_read_need(pod), ref, metadata.labels)
         condition = pod.condition(writes.SCHEDULED)
         shown = Waiting(condition.reason, condition.message) if condition and condition.status == "False" else None
-        has_grant = native.GRANT in metadata.annotations
+        stale = native.GRANT in metadata.annotations, SEAT in metadata.annotations
         if known := self.pending.get(ref.uid):
             known.version, known.labels = metadata.resource_version, metadata.labels
-            known.shown, known.has_grant = shown, has_grant
+            known.shown, (known.has_grant, known.has_seat) = shown, stale
             self._set_need(known, need)
             return
-        order = (-pod.spec.priority, metadata.creation_timestamp or "", next(self._arrivals))
-        known = PendingPod(ref, order, metadata.resource_version, metadata.labels, need, shown, has_grant)
+        known = PendingPod(ref, self._order_of(pod), metadata.resource_version, metadata.labels, need, shown, *stale)
         self.pending[ref.uid] = known
         if isinstance(need, Request):
             self._listener.request_arrived(need)
-        self._listener.pod_pending(known)
+        self.announce(known)
 
     def _apply_bound(self, pod: objects.Pod) -> None:
         uid = pod.metadata.uid
@@ -172,12 +229,14 @@ class Cluster:
         old = self.ledger.bookings.get(uid)
         if old != booking:
             self.ledger.book(uid, booking)
+            self.keeper.usage_changed(booking.node)
             if old:
-                self._listener.node_gained(old.node)
+                self.node_gained(old.node)
 
     def _release(self, uid: str) -> None:
         if booking := self.ledger.release(uid):
-            self._listener.node_gained(booking.node)
+            self.keeper.usage_changed(booking.node)
+            self.node_gained(booking.node)
 
     def _leave(self, uid: str) -> None:
         if pod := self.pending.pop(uid, None):
@@ -187,9 +246,10 @@ class Cluster:
         if pod.need != need:
             pod.need = need
             if self.is_waiting(pod):
-                self._listener.pod_pending(pod)
+                self.announce(pod)
 
     def _node_changed(self, name: str) -> None:
+        self.keeper.node_changed(name)
         if self._repulsions.come_from(name):
             self._repel_afresh()
 

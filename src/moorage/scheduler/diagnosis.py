@@ -1,16 +1,31 @@
-"""The answer to `moorage why`: where one pod stands, worked out by the scheduler's own engine."""
+"""The answer to `moorage why`: where one pod or gang stands, worked out by the scheduler's own engine."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from moorage.dialects import objects, writes
+from moorage.dialects import native, objects, writes
+from moorage.dialects.gangs import gang_named
 from moorage.dialects.pods import read_booking
 from moorage.dialects.writes import Waiting
+from moorage.gangs.gang import Gang, Member
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError, NotFound
 from moorage.kube.resources import PODS
+from moorage.model.gangs import State
 from moorage.placement.reasons import Reason, explain
 from moorage.placement.steps import finish
-from moorage.scheduler.snapshot import take_snapshot
+from moorage.scheduler.cluster import PendingPod
+from moorage.scheduler.gangs.verdicts import waiting_of
+from moorage.scheduler.overview import GangView, gang_view
+from moorage.scheduler.snapshot import Snapshot, take_snapshot
+
+_AWAITS_ITS_TURN = "awaits its turn. If that lasts, check that `moorage scheduler` is running."
+_STATES = {
+    writes.INVALID_REQUEST: "invalid",
+    writes.UNSCHEDULABLE: "unschedulable",
+    writes.WAITING_FOR_GANG: "waiting-for-gang",
+    writes.SCHEDULER_ERROR: "waiting-for-gang",
+}
 
 
 class HeldShare(Struct, rename={"memory_mib": "memoryMiB"}):
@@ -22,7 +37,7 @@ class HeldShare(Struct, rename={"memory_mib": "memoryMiB"}):
 
 class Diagnosis(Struct, kw_only=True, rename="camel"):
     pod: str
-    state: str  # bound, finished, deleting, gated, other-scheduler, invalid, unschedulable or fits.
+    state: str  # bound, finished, deleting, gated, other-scheduler, invalid, waiting-for-gang, unschedulable or fits.
     summary: str
     node: str | None = None
     shares: tuple[HeldShare, ...] = ()
@@ -30,6 +45,12 @@ class Diagnosis(Struct, kw_only=True, rename="camel"):
     fitting_nodes: int | None = None
     reasons: tuple[Reason, ...] = ()
     nearest_miss: str | None = None
+    gang: GangView | None = None
+
+
+class GangDiagnosis(Struct, kw_only=True):
+    summary: str
+    gang: GangView
 
 
 async def diagnose(client: Client, namespace: str, name: str, scheduler_names: tuple[str, ...]) -> Diagnosis:
@@ -40,21 +61,22 @@ async def diagnose(client: Client, namespace: str, name: str, scheduler_names: t
     title = f"{namespace}/{name}"
     if settled := _without_the_engine(title, pod, scheduler_names):
         return settled
-    cluster = (await take_snapshot(client, scheduler_names)).cluster
+    snapshot = await take_snapshot(client, scheduler_names)
+    cluster = snapshot.cluster
     if (pending := cluster.pending.get(pod.metadata.uid)) is None:
         return await diagnose(client, namespace, name, scheduler_names)  # It moved on while the cluster was listed.
     if isinstance(pending.need, Waiting):
         return Diagnosis(pod=title, state="invalid", summary=f"cannot be placed as written: {pending.need.message}")
+    if found := cluster.roster.find(pending.ref.uid):
+        return _diagnose_member(snapshot, pending, *found)
+    snapshot.plan_gangs(up_to=pending.order)
     explanation = finish(explain(cluster.ledger, pending.need))
     if not explanation.fitting:
         summary = f"is waiting: 0 of {explanation.nodes:,} nodes fit."
     elif pending.shown and pending.shown.reason == writes.SCHEDULER_ERROR:
         summary = f"fits, but {pending.shown.message}"
     else:
-        summary = (
-            f"fits on {explanation.fitting:,} of {explanation.nodes:,} nodes and awaits its turn. "
-            "If that lasts, check that `moorage scheduler` is running."
-        )
+        summary = f"fits on {explanation.fitting:,} of {explanation.nodes:,} nodes and {_AWAITS_ITS_TURN}"
     return Diagnosis(
         pod=title,
         state="fits" if explanation.fitting else "unschedulable",
@@ -66,18 +88,57 @@ async def diagnose(client: Client, namespace: str, name: str, scheduler_names: t
     )
 
 
+async def diagnose_gang(client: Client, namespace: str, name: str, scheduler_names: tuple[str, ...]) -> GangDiagnosis:
+    snapshot = await take_snapshot(client, scheduler_names)
+    gangs = snapshot.cluster.keeper.gangs
+    if (gang := gangs.get((namespace, name)) or gangs.get((namespace, gang_named(name)))) is None:
+        raise KubeError(f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs.")
+    view = gang_view(gang, snapshot.cluster.ledger)
+    snapshot.plan_gangs(up_to=gang.order)
+    if gang.verdict.obstacle:
+        summary = f"{gang.verdict.message.rstrip('.')}."
+    elif view.state is State.CREATED:
+        summary = f"is whole, on {len(view.nodes):,} node{'s' * (len(view.nodes) != 1)}."
+    else:
+        summary = f"fits and {_AWAITS_ITS_TURN}"
+    return GangDiagnosis(summary=f"{gang.title} {summary}", gang=replace(view, message=gang.verdict.message))
+
+
+def _diagnose_member(snapshot: Snapshot, pod: PendingPod, gang: Gang, member: Member) -> Diagnosis:
+    cluster, title = snapshot.cluster, str(pod.ref)
+    view = gang_view(gang, cluster.ledger)
+    snapshot.plan_gangs(up_to=gang.order)
+    view = replace(view, message=gang.verdict.message)
+    waiting = None if member.node else waiting_of(gang, member)
+    if waiting is None:
+        refused = pod.shown and pod.shown.reason == writes.SCHEDULER_ERROR and pod.shown.message
+        summary = f"fits, but {refused}" if refused else f"fits with {gang.title} and {_AWAITS_ITS_TURN}"
+        return Diagnosis(pod=title, state="fits", summary=summary, gang=view)
+    diagnosis = Diagnosis(pod=title, state=_STATES[waiting.reason], summary=f"is waiting: {waiting.message}", gang=view)
+    if waiting.reason == writes.UNSCHEDULABLE and member.request and not gang.group_uid:
+        if cluster.keeper.claim.gang is gang:
+            cluster.keeper.claim.give_up()
+        explanation = finish(explain(cluster.ledger, member.request))
+        diagnosis.nodes, diagnosis.fitting_nodes = explanation.nodes, explanation.fitting
+        diagnosis.reasons = explanation.reasons
+    return diagnosis
+
+
 def _without_the_engine(title: str, pod: objects.Pod, scheduler_names: tuple[str, ...]) -> Diagnosis | None:
     spec = pod.spec
     if pod.finished:
         summary = f"has finished ({pod.status.phase}) and holds nothing."
         return Diagnosis(pod=title, state="finished", summary=summary, node=spec.node_name or None)
     if spec.node_name:
+        booking = read_booking(pod)
         shares = tuple(
             HeldShare(grant.container, share.device, share.memory_mib, share.cores)
-            for grant in read_booking(pod).grants
+            for grant in booking.grants
             for share in grant.shares
         )
         summary = f"is bound to {spec.node_name}."
+        if booking.closes_node or (booking.doubt and native.GRANT in pod.metadata.annotations):
+            summary += f" That node gives out no more devices: {booking.doubt}."
         return Diagnosis(pod=title, state="bound", summary=summary, node=spec.node_name, shares=shares)
     if pod.metadata.deletion_timestamp:
         return Diagnosis(pod=title, state="deleting", summary="is being deleted, so it will not be placed.")

@@ -7,6 +7,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from moorage.dialects.writes import Waiting
+from moorage.model.gangs import State
 from moorage.placement.ledger import Ledger
 from moorage.scheduler.term import Term
 
@@ -28,8 +29,15 @@ class Gauges(Collector):
         pods.add_metric(["queued"], len(term.queue) - unschedulable)
         pods.add_metric(["unschedulable"], unschedulable)
         pods.add_metric(["invalid"], sum(isinstance(pod.need, Waiting) for pod in cluster.pending.values()))
+        in_gangs = (member for gang in cluster.keeper.gangs.values() for member in gang.members.values())
+        pods.add_metric(["gang"], sum(bool(member.request) and not member.node for member in in_gangs))
         pods.add_metric(["binding"], len(cluster.assumed))
         yield pods
+        gangs = GaugeMetricFamily("moorage_gangs", "Gangs and placement groups.", labels=["state"])
+        states = Counter(gang.state for gang in cluster.keeper.gangs.values() if gang.key in cluster.records.stored)
+        for state in State:
+            gangs.add_metric([state], states[state])
+        yield gangs
         yield from _device_gauges(term.engine.ledger)
 
 
@@ -37,7 +45,7 @@ def _device_gauges(ledger: Ledger) -> Iterator[GaugeMetricFamily]:
     present: Counter[tuple[str, str, str]] = Counter()
     allocated: dict[tuple[str, str], float] = {}
     for book in ledger.nodes.values():
-        for used in book.devices:
+        for used in book.unclaimed().devices:
             model = (used.device.kind.name, used.device.model)
             present[(*model, "true" if book.is_open(used.device) else "false")] += 1
             allocated[model] = allocated.get(model, 0) + used.share_taken

@@ -1,9 +1,14 @@
 """The answer to `moorage status`: every node, how full each device is, and what waits."""
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from moorage.gangs.gang import Gang
+from moorage.gangs.status import status_of
+from moorage.model.gangs import State
 from moorage.model.nodes import CPU, MEMORY, MIB
 from moorage.placement.books import DeviceBook, NodeBook
+from moorage.placement.ledger import Ledger
 from moorage.scheduler.snapshot import Snapshot
 
 
@@ -41,10 +46,22 @@ class WaitingPod(Struct):
     message: str
 
 
+class GangView(Struct, kw_only=True, rename="camel"):
+    name: str
+    placement_group: bool
+    state: State
+    placed: int
+    size: int
+    domains: dict[str, str]
+    nodes: list[str]
+    message: str
+
+
 class Overview(Struct, kw_only=True, rename="camel"):
     devices: int
     devices_allocated: float
     nodes: list[NodeView]
+    gangs: list[GangView]
     waiting: list[WaitingPod]
     faults: list[str]
 
@@ -57,11 +74,30 @@ def overview(snapshot: Snapshot) -> Overview:
         devices=len(devices),
         devices_allocated=round(sum(device.fullness for device in devices), 3),
         nodes=nodes,
+        gangs=[
+            replace(gang_view(gang, cluster.ledger), message=record.status.message if record.status else "")
+            for key, gang in sorted(cluster.keeper.gangs.items())
+            if (record := cluster.records.stored.get(key))
+        ],
         waiting=[
             WaitingPod(str(pod.ref), *((pod.shown.reason, pod.shown.message) if pod.shown else ("", "not tried yet")))
             for pod in sorted(cluster.pending.values(), key=lambda pod: pod.order)
         ],
         faults=list(cluster.faults.values()),
+    )
+
+
+def gang_view(gang: Gang, ledger: Ledger) -> GangView:
+    status = status_of(gang, ledger)
+    return GangView(
+        name="/".join(gang.key),
+        placement_group=bool(gang.group_uid),
+        state=status.state,
+        placed=status.placed,
+        size=status.size,
+        domains=dict(status.domains),
+        nodes=list(dict.fromkeys(seat.node for seat in status.seats if seat.node)),
+        message=status.message,
     )
 
 
@@ -71,7 +107,7 @@ def _node_view(book: NodeBook, snapshot: Snapshot) -> NodeView:
     for uid, booking in book.bookings.items():
         for grant in booking.grants:
             for share in grant.shares:
-                tenants.setdefault(share.device, set()).add(str(snapshot.pods.get(uid, uid)))
+                tenants.setdefault(share.device, set()).add(booking.holder or str(snapshot.pods.get(uid, uid)))
     notes = ["cordoned"] * node.cordoned + [f"tainted {taint}" for taint in node.taints]
     notes += filter(None, [node.device_fault, book.closed])
     notes += [f"{kind.noun}s closed: {why}" for kind, why in book.closed_kinds.items()]
@@ -87,7 +123,7 @@ def _node_view(book: NodeBook, snapshot: Snapshot) -> NodeView:
         notes=notes,
         cpu_milli=usage(CPU, 1),
         memory_mib=usage(MEMORY, MIB),
-        pods=len(book.bookings),
+        pods=sum(not booking.holder for booking in book.bookings.values()),
         devices=[_device_view(book, used, sorted(tenants.get(used.device.id, ()))) for used in book.devices],
     )
 

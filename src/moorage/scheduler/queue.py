@@ -7,17 +7,16 @@ a node gains something. That keeps a long queue cheap: the work is per distinct 
 import heapq
 import itertools
 
+from moorage.gangs.gang import Order
 from moorage.model.requests import Request
 from moorage.scheduler.cluster import PendingPod
-
-_Order = tuple[int, str, int]
 
 
 class Line:
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.pods: dict[_Order, PendingPod] = {}
-        self._orders: list[_Order] = []  # A heap that may also hold pods that have left.
+        self.pods: dict[Order, PendingPod] = {}
+        self._orders: list[Order] = []  # A heap that may also hold pods that have left.
 
     def add(self, pod: PendingPod) -> None:
         self.pods[pod.order] = pod
@@ -38,7 +37,7 @@ class Queue:
         self._ready: dict[Request, Line] = {}
         self._line_of: dict[str, Line] = {}
         # Every ready line has an entry here that is no later than its first pod. Others are skipped when they surface.
-        self._turns: list[tuple[_Order, int, Line]] = []
+        self._turns: list[tuple[Order, int, Line]] = []
         self._ties = itertools.count()
 
     def __len__(self) -> int:

@@ -1,12 +1,21 @@
-"""The cluster as the scheduler would see it now, built from one list of nodes and pods."""
+"""The cluster as the scheduler would see it now, built from one list of each kind of object."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from moorage.dialects import objects
+from moorage.dialects.gang_objects import GangObject
+from moorage.dialects.gangs import OWNER_KINDS
+from moorage.gangs.gang import Order
 from moorage.kube.client import Client
-from moorage.kube.resources import NODES, PODS, Ref
+from moorage.kube.errors import ApiError
+from moorage.kube.resources import GANGS, NODES, PODS, Ref, Resource
 from moorage.placement.ledger import Ledger
-from moorage.scheduler.cluster import UNFINISHED, Cluster
+from moorage.placement.steps import finish
+from moorage.scheduler.cluster import NOT_FAILED, Cluster
+from moorage.scheduler.gangs.service import resource_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,13 +23,45 @@ class Snapshot:
     cluster: Cluster
     pods: dict[str, Ref]  # By uid.
 
+    def plan_gangs(self, up_to: Order) -> None:
+        """Give their turn to the gangs that go no later than this, as the scheduler would. Nothing is written."""
+        keeper = self.cluster.keeper
+        while (gang := keeper.first_due()) and (gang.urgent or gang.order <= up_to):
+            finish(keeper.attempt(gang, may_evict=False))
+            keeper.tidy()
+
 
 async def take_snapshot(client: Client, scheduler_names: tuple[str, ...]) -> Snapshot:
-    cluster, pods = Cluster(Ledger(), scheduler_names), {}
+    cluster, pods = Cluster(Ledger(), scheduler_names, clock=client.clock), {}
     async for node in client.list_each(NODES, type=objects.Node, on_unreadable=cluster.unreadable_node):
         cluster.apply_node(node)
-    listing = client.list_each(PODS, type=objects.Pod, on_unreadable=cluster.unreadable_pod, field_selector=UNFINISHED)
+    records, roster = cluster.records, cluster.roster
+    cluster.keeper.set_can_save(await _list_if_there(client, GANGS, GangObject, records.apply, records.unreadable))
+    for kind in OWNER_KINDS:
+        apply, unreadable = partial(roster.owners.apply, kind), partial(roster.unreadable_owner, kind)
+        roster.set_installed(kind, await _list_if_there(client, resource_of(kind), kind.type, apply, unreadable))
+    listing = client.list_each(PODS, type=objects.Pod, on_unreadable=cluster.unreadable_pod, field_selector=NOT_FAILED)
     async for pod in listing:
         cluster.apply_pod(pod)
         pods[pod.metadata.uid] = Ref(pod.metadata.namespace, pod.metadata.name, pod.metadata.uid)
+    for gang in cluster.keeper.gangs.values():
+        gang.last_joined = 0  # They are new only to this list.
+    cluster.keeper.tidy()
     return Snapshot(cluster, pods)
+
+
+async def _list_if_there(
+    client: Client,
+    resource: Resource,
+    type: Any,
+    apply: Callable[[Any], object],
+    on_unreadable: Callable[[Ref, bytes, str], None],
+) -> bool:
+    try:
+        async for obj in client.list_each(resource, type=type, on_unreadable=on_unreadable):
+            apply(obj)
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return False
+    return True

@@ -1,10 +1,15 @@
 """One term as leader: list the cluster afresh, then decide and bind until cancelled."""
 
 import asyncio
+import contextlib
+import itertools
 import logging
+import math
 from collections import Counter
+from typing import Any
 
 from moorage.dialects import objects, writes
+from moorage.dialects.gang_objects import SEAT
 from moorage.dialects.pods import binding_annotations
 from moorage.dialects.writes import Waiting
 from moorage.kube.client import Client
@@ -13,16 +18,18 @@ from moorage.kube.resources import NODES, PODS
 from moorage.model.requests import Booking, Request
 from moorage.placement.engine import Engine
 from moorage.scheduler.binder import MAX_IN_FLIGHT, Binder
-from moorage.scheduler.cluster import UNFINISHED, Cluster, Listener, PendingPod
+from moorage.scheduler.cluster import NOT_FAILED, Cluster, Listener, PendingPod
 from moorage.scheduler.explainer import Explainer
+from moorage.scheduler.gangs.service import GangService
 from moorage.scheduler.metrics import Metrics
+from moorage.scheduler.pacing import run_steps
 from moorage.scheduler.queue import Line, Queue
 from moorage.scheduler.reporter import Reporter
 from moorage.scheduler.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_DECISIONS_PER_TURN = 16
+_DECISIONS_PER_TURN, _TURN_SECONDS = 16, 0.005
 _FEW_NODES = 8  # Up to this many, asking each node directly is cheaper than a decision.
 _LONGEST_BACKOFF_SECONDS = 60
 
@@ -30,7 +37,7 @@ _LONGEST_BACKOFF_SECONDS = 60
 class Term(Listener):
     def __init__(self, client: Client, settings: Settings, metrics: Metrics) -> None:
         self.engine = Engine(settings.policy)
-        self.cluster = Cluster(self.engine.ledger, settings.names, self)
+        self.cluster = Cluster(self.engine.ledger, settings.names, self, client.clock)
         self.queue = Queue()
         self.caught_up = asyncio.Event()
         self._client = client
@@ -42,6 +49,9 @@ class Term(Listener):
         self._refusals: Counter[str] = Counter()  # Of binds, by pod uid.
         self._has_work = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
+        self._keeper = self.cluster.keeper
+        self._gangs = GangService(client, self.cluster, self._reporter, settings.names[0], self._has_work.set)
+        self._keeper.effects = self._gangs
 
     async def run(self, warming: asyncio.Future[None] | None) -> None:
         cluster = self.cluster
@@ -60,19 +70,20 @@ class Term(Listener):
             on_change=cluster.apply_pod,
             on_delete=cluster.remove_pod,
             on_unreadable=cluster.unreadable_pod,
-            field_selector=UNFINISHED,
+            field_selector=NOT_FAILED,
         )
         async with self._tasks as tasks:
-            tasks.create_task(nodes.run())
-            tasks.create_task(pods.run())
-            await nodes.synced.wait()
-            await pods.synced.wait()
+            informers: list[Informer[Any]] = [nodes, pods, *self._gangs.informers()]
+            for informer in informers:
+                tasks.create_task(informer.run())
+            for informer in informers:
+                await informer.synced.wait()
             if warming:
                 await asyncio.shield(warming)
             counts = {"nodes": len(self.engine.ledger.nodes), "pending": len(cluster.pending)}
             log.info("caught up with the cluster", extra=counts)
             self.caught_up.set()
-            for chore in (self._reporter.run, self._explainer.tell_newcomers, self._explainer.review):
+            for chore in (self._reporter.run, self._explainer.tell_newcomers, self._explainer.review, self._gangs.run):
                 tasks.create_task(chore())
             try:
                 await self._decide_forever()
@@ -89,6 +100,8 @@ class Term(Listener):
             return
         self._reporter.withdraw(pod)
         line = self.queue.add(pod, pod.need)
+        if self.queue.is_parked(line) and line.first() is pod and self._keeper.claim.yields_to(pod.order):
+            self.queue.unpark(line)
         if self.queue.is_parked(line):
             self._explainer.pod_joined(line, pod)
         else:
@@ -106,54 +119,93 @@ class Term(Listener):
             self._has_work.set()
 
     async def _decide_forever(self) -> None:
-        decisions = 0
-        while True:
+        clock, turn_began = self._client.clock, 0.0
+        for decisions in itertools.count(1):
             await self._binder.vacancy()
-            # Before every decision, so that freed room goes to the most urgent pod that it can serve.
+            # Before every decision, so that freed room goes to the most urgent work that it can serve.
+            self._keeper.tidy()
             self._unpark_helped()
-            if line := self.queue.next_line():
+            gang, line = self._keeper.first_due(), self.queue.next_line()
+            if self._gangs.binds:
+                self._start_bind(*self._gangs.binds.popleft())
+            elif gang and (not line or gang.urgent or gang.order < line.first().order):
+                await run_steps(self._keeper.attempt(gang))
+            elif line:
                 self._decide(line)
-                decisions += 1
-                if decisions % _DECISIONS_PER_TURN == 0:
-                    await asyncio.sleep(0)
             else:
-                self._has_work.clear()
+                await self._rest()
+            if decisions % _DECISIONS_PER_TURN == 0 or clock.monotonic() - turn_began > _TURN_SECONDS:
+                await asyncio.sleep(0)
+                turn_began = clock.monotonic()
+
+    async def _rest(self) -> None:
+        self._has_work.clear()
+        seconds = self._keeper.next_alarm() - self.cluster.now()
+        with contextlib.suppress(TimeoutError):
+            async with self._client.clock.timeout(max(seconds, _TURN_SECONDS) if seconds < math.inf else None):
                 await self._has_work.wait()
 
     def _unpark_helped(self) -> None:
         if not self._gained:
             return
         gained, self._gained = self._gained, set()
+        if len(gained) > _FEW_NODES:
+            for line in list(self.queue.parked.values()):
+                self.queue.unpark(line)
+            return
+        books = [book for node in gained if (book := self.engine.ledger.nodes.get(node))]
+        unclaimed = [book.unclaimed() for book in books]
         for line in list(self.queue.parked.values()):
-            if len(gained) > _FEW_NODES or self.engine.has_room(line.request, gained):
+            outranks = self._keeper.claim.yields_to(line.first().order)
+            if self.engine.has_room(line.request, unclaimed if outranks else books):
                 self.queue.unpark(line)
 
     def _decide(self, line: Line) -> None:
         self._metrics.decisions.inc()
+        pod, claim = line.first(), self._keeper.claim
         booking = self.engine.choose(line.request)
+        if booking is None and claim.yields_to(pod.order):
+            with claim.lifted():
+                booking = self.engine.choose(line.request)
         if booking is None:
             self.queue.park(line)
             self._explainer.line_parked(line)
             return
-        pod = line.first()
         self.cluster.assume(pod, booking)
-        self._binder.reserve()
-        self._tasks.create_task(self._bind(pod, booking))
+        self._start_bind(pod, booking)
 
-    async def _bind(self, pod: PendingPod, booking: Booking) -> None:
-        uid = pod.ref.uid
+    def _start_bind(self, pod: PendingPod, booking: Booking, tenancy: str = "") -> None:
         annotations = binding_annotations(booking, replaces_grant=pod.has_grant)
-        refusal = await self._binder.bind(pod.ref, booking.node, annotations)
+        if tenancy or pod.has_seat:
+            annotations[SEAT] = tenancy
+        self._binder.reserve()
+        self._tasks.create_task(self._bind(pod, booking.node, annotations))
+
+    async def _bind(self, pod: PendingPod, node: str, annotations: dict[str, str]) -> None:
+        uid = pod.ref.uid
+
+        def tell(text: str) -> None:
+            self._reporter.report(pod, Waiting(writes.SCHEDULER_ERROR, writes.clipped(text)))
+
+        refusal = await self._binder.bind(pod.ref, node, annotations, tell)
         if refusal is None or not self.cluster.forget(uid):
             return
-        fields = {"pod": str(pod.ref), "node": booking.node}
-        log.warning("the bind of pod %s to %s was refused: %s", pod.ref, booking.node, refusal, extra=fields)
-        self._reporter.report(pod, Waiting(writes.SCHEDULER_ERROR, writes.clipped(f"its bind was refused: {refusal}")))
+        log.warning(
+            "the bind of pod %s to %s was refused: %s",
+            pod.ref,
+            node,
+            refusal,
+            extra={"pod": str(pod.ref), "node": node},
+        )
         # No watched object says when the server will relent, so this is the one retry that runs on a timer.
         self._refusals[uid] += 1
-        await self._client.clock.sleep(min(2 ** (self._refusals[uid] - 1), _LONGEST_BACKOFF_SECONDS))
+        pause = min(2 ** (self._refusals[uid] - 1), _LONGEST_BACKOFF_SECONDS)
+        self.cluster.roster.refuse(uid, f"its bind was refused: {refusal}", pause)
+        if not self.cluster.roster.find(uid):
+            tell(f"its bind was refused: {refusal}")
+            await self._client.clock.sleep(pause)
         if self.cluster.is_waiting(pod):
-            self.pod_pending(pod)
+            self.cluster.announce(pod)
 
     def _binds_are_busy(self) -> bool:
         return self._binder.in_flight >= MAX_IN_FLIGHT // 2

@@ -1,0 +1,156 @@
+"""One gang's state.
+
+    PENDING --plan--> PREPARED --all bound--> CREATED <--lost, repaired--> RESCHEDULING
+       ^                 |                       |                              |
+       +--rolled back----+-----------------------+------no member is left-------+
+
+A placement group has nothing to bind, so it skips PREPARED, and it stays RESCHEDULING when all of it is lost.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from moorage.model.gangs import Declaration, GangSpec, Obstacle, State
+from moorage.model.requests import Booking, Request
+from moorage.planning.planner import Problem
+
+Key = tuple[str, str]  # Namespace and name.
+Order = tuple[int, str, int]  # The least goes first: by priority, then age, then arrival.
+
+
+class Verdict(Struct, frozen=True):
+    """Why something waits."""
+
+    obstacle: Obstacle = Obstacle.NONE
+    message: str = ""
+
+
+NO_VERDICT = Verdict()
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Member:
+    uid: str
+    name: str
+    order: Order
+    declaration: Declaration
+    request: Request | None  # None if it cannot be placed as written.
+    owner: str = ""  # Its controller's uid.
+    node: str = ""  # Also while its bind is under way.
+    binding: bool = False
+    leaving: bool = False
+    succeeded: bool = False
+    evicted: bool = False
+    tenancy: str = ""  # The placement group and bundle that it was bound into, as Gang.tenancy gives them.
+    refusal: str = ""  # Why its latest bind failed.
+    retry_at: float = 0
+    verdict: Verdict = NO_VERDICT  # Its own, in place of its gang's.
+
+    @property
+    def active(self) -> bool:
+        return not (self.leaving or self.succeeded)
+
+
+@dataclass(slots=True, eq=False)
+class Seat:
+    """The place of one member or bundle."""
+
+    rank: int
+    request: Request | None = None  # Unknown for an empty seat of a restored plan.
+    member: Member | None = None
+    pod: str = ""  # The name of its latest member.
+    expected: bool = False  # Its pod has yet to be created for the first time.
+    node: str = ""
+    devices: tuple[int, ...] = ()
+    booking: Booking | None = None  # What is reserved. None once a member has taken it over.
+    tenants: tuple[Booking, ...] = ()  # What the pods in a bundle hold of it.
+    short: bool = False  # A bundle that has lost some of its room, and stays because pods run in it.
+
+
+@dataclass(slots=True, eq=False)
+class Gang:
+    key: Key
+    order: Order = (0, "", 0)
+    group_uid: str = ""  # Set for a placement group.
+    spec: GangSpec | None = None
+    members: dict[str, Member] = field(default_factory=dict)
+    seats: dict[int, Seat] = field(default_factory=dict)
+    state: State = State.PENDING
+    verdict: Verdict = NO_VERDICT
+    unsettled_since: float | None = None
+    finished: int = 0  # Members of this run that have succeeded.
+    binding: int = 0  # Members whose bind is under way.
+    last_joined: float = 0
+
+    # What it needs planned: sets of seats that would do, the best first. An optional wish claims nothing.
+    wishes: list[list[Seat]] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    optional: bool = False
+    rests_until: float = 0
+    wake_at: float = math.inf
+    suspect_nodes: set[str] = field(default_factory=set)  # Changed since its reservations there were checked.
+
+    moving: bool = False  # It gave up its domain for a better one.
+    yielded: bool = False  # It gave up its domain for another gang.
+    helper: "Gang | None" = None  # The gang that is giving way for this one.
+
+    revision: int = 0  # Rises with each change that must be saved before anything is bound.
+    saved_revision: int = 0
+    first_seen: float = 0
+    attempts: int = 0
+    waited_ms: float = 0
+    planning_ms: float = 0
+
+    @property
+    def title(self) -> str:
+        return f"{'placement group' if self.group_uid else 'gang'} {'/'.join(self.key)}"
+
+    @property
+    def urgent(self) -> bool:
+        """It is being made whole, which comes before new work."""
+        return self.state in (State.PREPARED, State.RESCHEDULING) and not (self.yielded or self.optional)
+
+    @property
+    def place_in_line(self) -> Order:
+        return (self.order[0], "", self.order[2]) if self.urgent else self.order
+
+    @property
+    def repair_deadline(self) -> float:
+        if self.state is not State.RESCHEDULING or not self.spec or self.spec.repair_seconds is None:
+            return math.inf
+        return (self.unsettled_since or 0) + self.spec.repair_seconds
+
+    def tenancy(self, rank: int) -> str:
+        return f"{self.group_uid}/{rank}"
+
+    def enter(self, state: State, now: float) -> None:
+        if state is not self.state:
+            self.state = state
+            self.unsettled_since = now if state in (State.PREPARED, State.RESCHEDULING) else None
+            self.yielded = False
+
+    def wake_by(self, moment: float, now: float) -> None:
+        if moment > now:
+            self.wake_at = min(self.wake_at, moment)
+
+
+class Effects:
+    """What the outside world is asked to do. This base does nothing, which suits a look at a snapshot."""
+
+    def stirred(self) -> None:
+        """Keeper.tidy has work to do."""
+
+    def changed(self, gang: Gang) -> None:
+        """Its status or its members' verdicts may be different. Call Keeper.saved once a revision is stored."""
+
+    def ended(self, gang: Gang) -> None:
+        """It has no members left, and is no placement group."""
+
+    def bind(self, gang: Gang, member: Member, booking: Booking) -> None:
+        """The ledger has the booking already, under the pod's uid."""
+
+    def evict(self, gang: Gang, member: Member, why: str) -> None: ...
+
+    def room_freed(self, node: str) -> None: ...

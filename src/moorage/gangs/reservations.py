@@ -1,0 +1,128 @@
+"""Seats in the ledger: room that is kept for a gang while no pod holds it."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from moorage.gangs.bundles import remainder
+from moorage.gangs.gang import Gang, Member, Seat
+from moorage.model.requests import Booking, Request
+from moorage.placement.books import NodeBook
+from moorage.placement.fit import booking_on, device_indexes, fit
+from moorage.placement.ledger import Ledger
+from moorage.placement.preferences import tightest
+
+
+def key_of(gang: Gang, seat: Seat) -> str:
+    return f"seat {seat.rank} of {gang.key[0]}/{gang.key[1]}"
+
+
+class Reservations:
+    def __init__(self, ledger: Ledger, room_freed: Callable[[str], None]) -> None:
+        self.ledger = ledger
+        self._room_freed = room_freed
+        self._seats_on: dict[str, Counter[Gang]] = {}
+
+    def gangs_on(self, node: str) -> list[Gang]:
+        return list(self._seats_on.get(node, ()))
+
+    def locate(self, gang: Gang, seat: Seat, node: str) -> None:
+        """Note where a seat is, without reserving anything."""
+        if node == seat.node:
+            return
+        if seat.node:
+            here = self._seats_on[seat.node]
+            here[gang] -= 1
+            if not here[gang]:
+                del here[gang]
+            if not here:
+                del self._seats_on[seat.node]
+        if node:
+            self._seats_on.setdefault(node, Counter())[gang] += 1
+        seat.node, seat.devices = node, ()
+
+    def reserve(self, gang: Gang, seat: Seat, booking: Booking) -> None:
+        self.locate(gang, seat, booking.node)
+        seat.booking, seat.tenants = booking, ()
+        if book := self.ledger.nodes.get(booking.node):
+            seat.devices = device_indexes(book, booking)
+        self.ledger.book(key_of(gang, seat), replace(booking, holder=gang.title))
+
+    def reserve_again(self, gang: Gang, seat: Seat) -> None:
+        """Reserve the seat's own node, on the same devices if they are free. If it has no room, the seat loses it."""
+        book, request = self.ledger.nodes.get(seat.node), seat.request
+        if book and request and self.allows(request, book):
+            booking = booking_on(book, request, seat.devices)
+            if not booking or not is_sound(_with(book, booking), booking, new=True):
+                booking = fit(book.unclaimed(), request, tightest)
+            if booking:
+                self.reserve(gang, seat, booking)
+                return
+        self.vacate(gang, seat)
+
+    def set_tenants(self, gang: Gang, seat: Seat, tenants: tuple[Booking, ...]) -> None:
+        """Pods are booked in their own right, so a bundle reserves only what they leave of it."""
+        if seat.booking and tenants != seat.tenants:
+            seat.tenants = tenants
+            self.ledger.book(key_of(gang, seat), replace(remainder(seat.booking, tenants), holder=gang.title))
+
+    def hand_over(self, gang: Gang, seat: Seat, member: Member) -> Booking:
+        booking, seat.booking = seat.booking, None
+        assert booking
+        self.ledger.hand_over(key_of(gang, seat), member.uid, booking)
+        return booking
+
+    def release(self, gang: Gang, seat: Seat) -> None:
+        if seat.booking:
+            self.ledger.release(key_of(gang, seat))
+            self._room_freed(seat.node)
+            seat.booking, seat.tenants, seat.short = None, (), False
+
+    def vacate(self, gang: Gang, seat: Seat) -> None:
+        self.release(gang, seat)
+        self.locate(gang, seat, "")
+
+    def drop(self, gang: Gang, *seats: Seat) -> None:
+        for seat in seats:
+            self.vacate(gang, seat)
+            del gang.seats[seat.rank]
+
+    def allows(self, request: Request, book: NodeBook) -> bool:
+        return self.ledger.labels.allows(request.rules, book.row)
+
+    def has_its_room(self, gang: Gang, seat: Seat) -> bool:
+        """Other schedulers cannot see reservations, and devices fail."""
+        book = self.ledger.nodes.get(seat.node)
+        return bool(book and is_sound(book.unclaimed(), self.ledger.bookings[key_of(gang, seat)]))
+
+    def still_holds(self, gang: Gang, seat: Seat) -> bool:
+        book = self.ledger.nodes.get(seat.node)
+        return bool(book and seat.request and self.allows(seat.request, book) and self.has_its_room(gang, seat))
+
+
+def is_sound(book: NodeBook, booking: Booking, *, new: bool = False) -> bool:
+    """Whether all that one of a node's bookings holds is really there for it."""
+    if book.closed or any(book.free.get(name, 0) < 0 for name, _ in booking.resources):
+        return False
+    if any(sum(map(port.clashes_with, book.ports)) > 1 for port in booking.ports):
+        return False
+    if any(kind in book.closed_kinds for kind, _ in booking.unnamed):
+        return False
+    for share in (share for grant in booking.grants for share in grant.shares):
+        used = book.device_named(share.device)
+        if not used or not book.is_open(used.device):
+            return False
+        if used.memory_mib > used.device.memory_mib or used.cores > used.device.cores:
+            return False
+        # A bundle's remainder takes a slot beside its own pods, so only a newcomer is held to these.
+        if new and used.tenants > (1 if used.sole_tenants else used.device.slots):
+            return False
+    return True
+
+
+def _with(book: NodeBook, booking: Booking) -> NodeBook:
+    draft = book.draft(lambda _key, other: not other.claim)
+    draft.bookings[""] = booking
+    draft.apply(booking, 1)
+    return draft

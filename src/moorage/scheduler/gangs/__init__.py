@@ -1,0 +1,1 @@
+"""Connects the gang keeper to Kubernetes."""

@@ -1,0 +1,144 @@
+"""Carries out what the gang keeper decides, and watches the objects that declare gangs."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from moorage.dialects import writes
+from moorage.dialects.gang_objects import GangObject
+from moorage.dialects.gangs import OWNER_KINDS, OwnerKind
+from moorage.gangs.gang import Effects, Gang, Member
+from moorage.kube.client import Client
+from moorage.kube.errors import ApiError, BadConfig, Conflict, NotFound, Unreachable
+from moorage.kube.informer import Informer
+from moorage.kube.resources import EVENTS, GANGS, PODS, Ref, Resource
+from moorage.model.requests import Booking
+from moorage.scheduler.cluster import Cluster, PendingPod
+from moorage.scheduler.gangs.creators import Creators
+from moorage.scheduler.gangs.verdicts import same_cause, waiting_of
+from moorage.scheduler.gangs.writer import Writer
+from moorage.scheduler.reporter import Reporter
+
+log = logging.getLogger(__name__)
+
+_TELL_DELAY_SECONDS = 0.5  # Most gangs are whole and bound by then, and their pods are never written to.
+_EVICTORS = 8
+_RETRY_SECONDS = 5
+
+
+class GangService(Effects):
+    def __init__(
+        self, client: Client, cluster: Cluster, reporter: Reporter, source: str, wake: Callable[[], None]
+    ) -> None:
+        self.binds: deque[tuple[PendingPod, Booking, str]] = deque()  # Assumed and not yet sent, with any tenancy.
+        self._client = client
+        self._cluster = cluster
+        self._reporter = reporter
+        self._source = source
+        self._wake = wake
+        self._writer = Writer(client, cluster, self._plan_refused)
+        self._evictions: asyncio.Queue[tuple[Ref, str]] = asyncio.Queue()
+        self._untold: dict[Gang, None] = {}
+        self._has_untold = asyncio.Event()
+
+    def informers(self) -> list[Informer[Any]]:
+        records = self._cluster.records
+        gangs = Informer(
+            self._client,
+            GANGS,
+            type=GangObject,
+            on_change=records.apply,
+            on_delete=records.remove,
+            on_unreadable=records.unreadable,
+            optional=True,
+            on_listed=self._cluster.keeper.set_can_save,
+        )
+        return [gangs, *map(self._owner_informer, OWNER_KINDS)]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._writer.run())
+            tasks.create_task(Creators(self._client, self._cluster.keeper).run())
+            for _ in range(_EVICTORS):
+                tasks.create_task(self._evict_forever())
+            await self._tell_forever()
+
+    def stirred(self) -> None:
+        self._wake()
+
+    def changed(self, gang: Gang) -> None:
+        self._writer.changed(gang)
+        if gang.members:
+            self._untold[gang] = None
+            self._has_untold.set()
+
+    def ended(self, gang: Gang) -> None:
+        self._writer.write_soon(gang.key)
+
+    def bind(self, gang: Gang, member: Member, booking: Booking) -> None:
+        pod = self._cluster.pending[member.uid]
+        self._cluster.assume(pod, booking)
+        self.binds.append((pod, booking, member.tenancy))
+
+    def evict(self, gang: Gang, member: Member, why: str) -> None:
+        self._evictions.put_nowait((Ref(gang.key[0], member.name, member.uid), why))
+
+    def room_freed(self, node: str) -> None:
+        self._cluster.node_gained(node)
+
+    def _owner_informer(self, kind: OwnerKind) -> Informer[Any]:
+        roster = self._cluster.roster
+        return Informer(
+            self._client,
+            resource_of(kind),
+            type=kind.type,
+            on_change=lambda obj: roster.owner_changed(roster.owners.apply(kind, obj)),
+            on_delete=lambda ref: roster.owner_changed(roster.owners.remove(kind, ref.namespace, ref.name)),
+            on_unreadable=partial(roster.unreadable_owner, kind),
+            optional=True,
+            on_listed=partial(roster.set_installed, kind),
+        )
+
+    def _plan_refused(self, gang: Gang, error: str) -> None:
+        for member in list(gang.members.values()):
+            if not member.node and gang.revision != gang.saved_revision:
+                self._cluster.roster.refuse(member.uid, f"the plan cannot be saved: {error}", _RETRY_SECONDS)
+
+    async def _tell_forever(self) -> None:
+        while True:
+            await self._has_untold.wait()
+            await self._client.clock.sleep(_TELL_DELAY_SECONDS)
+            self._has_untold.clear()
+            untold, self._untold = self._untold, {}
+            for gang in untold:
+                for member in gang.members.values():
+                    # A pod that cannot be placed as written is told so by the term.
+                    pod = None if member.node or not member.request else self._cluster.pending.get(member.uid)
+                    waiting = pod and waiting_of(gang, member)
+                    if pod and waiting and not same_cause(self._reporter.latest(pod), waiting):
+                        self._reporter.report(pod, waiting)
+
+    async def _evict_forever(self) -> None:
+        """Pods are deleted, not evicted: a disruption budget could keep half of a gang that is of no use."""
+        while True:
+            pod, why = await self._evictions.get()
+            deleted = False
+            try:
+                await self._client.delete(PODS, pod.name, namespace=pod.namespace, uid=pod.uid)
+                deleted = True
+                log.info("deleted pod %s: %s", pod, why, extra={"pod": str(pod)})
+                now = self._client.clock.now()
+                event = writes.warning_event(pod.namespace, pod.name, pod.uid, "GangEnded", why, self._source, now)
+                await self._client.create(EVENTS, event, namespace=pod.namespace)
+            except (ApiError, BadConfig, Unreachable) as error:
+                if not deleted and not isinstance(error, NotFound | Conflict):
+                    log.warning("cannot delete pod %s: %s", pod, error, extra={"pod": str(pod)})
+                    await self._client.clock.sleep(_RETRY_SECONDS)
+                    self._evictions.put_nowait((pod, why))
+
+
+def resource_of(kind: OwnerKind) -> Resource:
+    return Resource(kind.group, kind.version, kind.plural, namespaced=True)
