@@ -173,6 +173,7 @@ class PodGangs:
                 return
             gang.enter(State.PREPARED, now)
             gang.moving, gang.unsettled_since = False, now
+            gang.wake_by(now + BIND_SECONDS, now)
         ready = [(s, m) for s in gang.seats.values() if s.booking and (m := s.member) and m.retry_at <= now]
         # A pod that was refused before goes first and alone, so that the others are not bound and deleted in a loop.
         doubtful = [(seat, member) for seat, member in ready if member.refusal]

@@ -129,10 +129,11 @@ class Search:
             # The tightest that holds all who are left, or else the roomiest.
             room = self._left[self._needs.lead][level][domains]
             costs = np.where(room >= self._unplaced_weight - 1e-6, room, _FAR - room)
+        elif layout.rules[level].exclusive:
+            # It cannot use spare room, so it leaves that to others.
+            costs = layout.tree.totals(level, self._needs.by_request[request].by_row)[domains]
         else:
-            # A strict spread cannot use spare room, so it leaves that to others.
-            room = self._needs.by_request[request].by_row if level + 1 == self._levels else self._left[request][level]
-            costs = room[domains].astype(np.float64) * (1 if layout.rules[level].exclusive else -1)
+            costs = -self._left[request][level][domains].astype(np.float64)
         if level + 1 < self._levels:
             costs += 2 * _FAR * ~layout.tree.labelled[level][domains]
         if not layout.rules[level].packs:

@@ -7,6 +7,7 @@ from moorage.model.gangs import Strategy
 from moorage.placement.ledger import Ledger
 from moorage.planning.layout import Layout
 from moorage.planning.needs import Needs
+from moorage.planning.tree import Ids
 
 
 class Shortfall(Struct, frozen=True):
@@ -45,7 +46,11 @@ def describe(ledger: Ledger, layout: Layout, needs: Needs, noun: str, *, repairi
     bound = max(short, key=lambda bound: bound.members)
     has = int(bound.by_level[pinned][best])
     part = f" of its {len(needs.wanted):,}" if bound.members < len(needs.wanted) else ""
-    inside = tree.domains[pinned] == best if pinned >= 0 else slice(None)
+    apart = next((level for level, rule in enumerate(layout.rules) if rule.exclusive and not rule.unit), None)
+    if apart is not None and not part and has == np.count_nonzero(bound.by_level[apart][_within(layout, apart, best)]):
+        wish = _counted(bound.members, more + levels[apart].noun)
+        return Shortfall(f"needs {wish}{where}, one for each {noun}; {subject} has {has:,}")
+    inside = _within(layout, len(levels) - 1, best)
     if has and not part and not layout.sliced and pinned + 1 < len(levels) and bound.by_level[-2][inside].max() == 1:
         return Shortfall(f"needs {_counted(bound.members, more + 'node')}{where}{terms}; {subject} has {has:,}")
     wish = f"{bound.members:,}{part} {more}{noun}s" if part else _counted(bound.members, more + noun)
@@ -53,6 +58,12 @@ def describe(ledger: Ledger, layout: Layout, needs: Needs, noun: str, *, repairi
         subject = f"no {levels[pinned].noun}"
         return Shortfall(f"needs room for {wish}{where}{terms}; {subject} has any")
     return Shortfall(f"needs room for {wish}{where}{terms}; {subject} has " + (f"room for {has:,}" if has else "none"))
+
+
+def _within(layout: Layout, level: int, home: int) -> Ids:
+    """The domains of a level that lie in one of the pinned level's."""
+    tree, pinned = layout.tree, layout.pinned_level
+    return np.unique(tree.domains[level][tree.domains[pinned] == home] if pinned >= 0 else tree.domains[level])
 
 
 def _roomiest(layout: Layout, needs: Needs) -> int:

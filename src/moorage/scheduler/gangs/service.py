@@ -103,8 +103,9 @@ class GangService(Effects):
         )
 
     def _plan_refused(self, gang: Gang, error: str) -> None:
+        """Room is not kept for a plan that cannot be saved."""
         for member in list(gang.members.values()):
-            if not member.node and gang.revision != gang.saved_revision:
+            if not member.node and gang.seats and gang.revision != gang.saved_revision:
                 self._cluster.roster.refuse(member.uid, f"the plan cannot be saved: {error}", _RETRY_SECONDS)
 
     async def _tell_forever(self) -> None:

@@ -38,13 +38,14 @@ class Writer:
         self._queue: asyncio.Queue[Key] = asyncio.Queue()
         self._due: set[Key] = set()  # In the queue, or to be put there when the write under way has ended.
         self._writing: set[Key] = set()
+        self._failing: set[Key] = set()  # Only retried at leisure, however urgent.
         self._news: dict[Key, None] = {}
         self._has_news = asyncio.Event()
 
     def changed(self, gang: Gang) -> None:
         record = self._cluster.records.stored.get(gang.key)
         new_state = record and record.status and record.status.state is not gang.state
-        if gang.revision != gang.saved_revision or new_state or not record:
+        if (gang.revision != gang.saved_revision or new_state or not record) and gang.key not in self._failing:
             self.write_soon(gang.key)
         else:
             self._news[gang.key] = None
@@ -76,6 +77,7 @@ class Writer:
             self._writing.add(key)
             try:
                 await self._write(key)
+                self._failing.discard(key)
             except (ApiError, BadConfig, Unreachable) as error:
                 self._failed(key, error)
             self._writing.remove(key)
@@ -87,6 +89,8 @@ class Writer:
         gang = self._cluster.keeper.gangs.get(key)
         if gang and isinstance(error, ApiError) and error.status < 500 and not isinstance(error, Conflict):
             self._on_refused(gang, str(error))
+        self._failing.add(key)
+        self._due.discard(key)
         self._news[key] = None
         self._has_news.set()
 
