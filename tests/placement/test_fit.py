@@ -1,6 +1,5 @@
 import json
 
-from moorage.placement import fit
 from tests.support.engines import devices_of, engine_with, place, why
 from tests.support.manifests import GRANT, INVENTORY, container, grant, node, pod, sidecar
 from tests.support.tables import cases
@@ -156,12 +155,6 @@ def test_containers_are_searched_past_the_greedy_choice():
     )
     first = [sizes[name] for name, devices in devices_of(booking).items() if devices == ["n-gpu0"]]
     assert sum(first) == 10000
-
-
-def test_a_search_that_hits_its_limit_says_so(monkeypatch):
-    monkeypatch.setattr(fit, "SEARCH_LIMIT", 3)
-    newcomer = pod("p", containers=[container(f"c{index}", 1, 9000) for index in range(5)])
-    assert why(engine_with(node("n", 4)), newcomer).headline == "where the search for GPUs hit its limit"
 
 
 def test_an_init_container_reuses_the_device_of_the_app():

@@ -1,6 +1,7 @@
 import math
 
 from moorage.kube.resources import PODS
+from moorage.scheduler.binder import LATEST_LANDING_SECONDS
 from tests.support.manifests import node, pod
 from tests.support.tables import cases
 from tests.support.world import simulated
@@ -75,3 +76,16 @@ async def test_a_pod_replaced_under_its_name_does_not_get_the_old_grant(world):
     world.add(pod("p", 1, 2000))
     await world.bound("p")
     assert world.shares_of("p") == {"main": [("n-gpu0", 2000, 0)]}
+
+
+@simulated
+async def test_a_bind_in_doubt_says_so_and_frees_its_room_once_it_cannot_land(world):
+    replica = await two_pods_for_one_card(world, lambda wire: wire.answer(500, times=math.inf, **FIRST))
+    assert (await world.waiting("first", "in doubt"))[0] == "SchedulerError"
+    await world.pass_time(2 * LATEST_LANDING_SECONDS)
+    assert world.placements() == {}
+    replica.wire.heal()
+    replica.wire.answer(403, times=math.inf, **FIRST)
+    await world.pass_time(LATEST_LANDING_SECONDS - 10)  # The last 500 came up to 8 seconds before the change.
+    assert world.placements() == {}
+    assert await world.bound("second", within=20) == "n"

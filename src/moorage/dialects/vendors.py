@@ -20,6 +20,9 @@ class Vendor(Struct, frozen=True, kw_only=True):
     kind: Kind
     count: str
     model_label: str  # The node label that gives the model where there is no inventory.
+    # Node labels that say how many devices there are, and how many times the vendor's own plugin offers each.
+    count_label: str = ""
+    replicas_label: str = ""
     memory: str = ""
     memory_percent: str = ""
     cores: str = ""
@@ -35,6 +38,8 @@ VENDORS = (
         kind=NVIDIA,
         count="nvidia.com/gpu",
         model_label="nvidia.com/gpu.product",
+        count_label="nvidia.com/gpu.count",
+        replicas_label="nvidia.com/gpu.replicas",
         memory="nvidia.com/gpumem",
         memory_percent="nvidia.com/gpumem-percentage",
         cores="nvidia.com/gpucores",

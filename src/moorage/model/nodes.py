@@ -21,6 +21,7 @@ class Node(Struct, frozen=True, kw_only=True):
     allocatable: Mapping[str, int]
     devices: tuple[Device, ...] = ()
     wirings: tuple[Wiring, ...] = ()  # Only for the kinds of device whose links matter.
+    kinds_by_resource: Mapping[str, Kind] = {}  # The resources that count devices.
     labels: Mapping[str, str] = {}
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False

@@ -77,7 +77,19 @@ class DeviceBook:
 class NodeBook:
     """One node and the sum of its bookings. Facts are recorded as they are, even when they over-commit it."""
 
-    __slots__ = ("_by_id", "_counted", "bookings", "closed", "closed_kinds", "devices", "free", "node", "ports", "row")
+    __slots__ = (
+        "_by_id",
+        "_counted",
+        "bookings",
+        "closed",
+        "closed_kinds",
+        "devices",
+        "free",
+        "node",
+        "ports",
+        "row",
+        "strays",
+    )
 
     def __init__(self, node: Node, row: int, bookings: dict[str, Booking]) -> None:
         self.node = node
@@ -88,19 +100,23 @@ class NodeBook:
         self.devices = [DeviceBook(device, position) for position, device in enumerate(node.devices)]
         self.closed = ""  # Why nothing may be placed here.
         self.closed_kinds: dict[Kind, str] = {}  # Why no device of a kind may be given out.
+        self.strays: dict[str, list[str]] = {}  # Bookings that close a kind, and the unlisted devices that they name.
         self._by_id = {book.device.id: book for book in self.devices if not book.device.anonymous}
         self._counted = {device.kind for device in node.devices if device.anonymous}
         for booking in bookings.values():
             self._charge(booking, 1)
-        self._review_unnamed()
+        self.review()
 
     def apply(self, booking: Booking, sign: int) -> Sequence[DeviceBook]:
         """Account for a booking just added to (1) or taken from (-1) `bookings`. Returns the devices it affects."""
         touched = self._charge(booking, sign)
-        if booking.unnamed or booking.closes_node or (booking.grants and self._counted):
-            self._review_unnamed()
-            return self.devices
+        if touched is None or booking.unnamed or booking.closes_node:
+            return self.review()
         return touched
+
+    def unlisted_in(self, booking: Booking) -> list[str]:
+        """The devices that a booking names and the node does not list."""
+        return [share.device for grant in booking.grants for share in grant.shares if share.device not in self._by_id]
 
     def device_named(self, id: str) -> DeviceBook | None:
         return self._by_id.get(id)
@@ -119,7 +135,8 @@ class NodeBook:
     def is_open(self, device: Device) -> bool:
         return device.healthy and not (self.closed_kinds and device.kind in self.closed_kinds)
 
-    def _charge(self, booking: Booking, sign: int) -> list[DeviceBook]:
+    def _charge(self, booking: Booking, sign: int) -> list[DeviceBook] | None:
+        """Returns the devices charged, or None if it names some that the node does not list."""
         free = self.free
         for name, amount in booking.resources:
             free[name] = free.get(name, 0) - sign * amount
@@ -128,31 +145,43 @@ class NodeBook:
                 self.ports.append(port)
             else:
                 self.ports.remove(port)
-        touched = []
-        for device_id, load in peak_loads(booking.grants).items():
+        touched, loads = [], peak_loads(booking.grants)
+        for device_id, load in loads.items():
             # A device that has left the inventory is charged again if it returns.
             if book := self._by_id.get(device_id):
                 book.add(load, sign)
                 touched.append(book)
-        return touched
+        return touched if len(touched) == len(loads) else None
 
-    def _review_unnamed(self) -> None:
-        """Settle the bookings that do not say which devices they hold, or name devices of a node that only counts."""
+    def review(self) -> Sequence[DeviceBook]:
+        """Settle the bookings that do not say which of the node's devices they hold. Returns the devices."""
         self.closed = ""
         self.closed_kinds = {}
+        self.strays = {}
         taken: Counter[Kind] = Counter()
-        for booking in self.bookings.values():
+        for key, booking in self.bookings.items():
             if booking.closes_node:
                 self.closed = booking.doubt
             for kind, count in booking.unnamed:
                 taken[kind] += count
                 if kind not in self._counted:
                     self.closed_kinds[kind] = booking.doubt or "a pod holds some with no record of which"
-            if self._counted and any(s.device not in self._by_id for g in booking.grants for s in g.shares):
-                # Such a node counts slots, not devices, so the count cannot be trusted.
-                self.closed_kinds |= dict.fromkeys(self._counted, "pods hold shares of them, but its inventory is gone")
+            # A reservation runs nothing, so it cannot be using a device under another name.
+            if not booking.holder and (unlisted := self.unlisted_in(booking)):
+                self._close_for_stray(key, booking, unlisted)
         for book in self.devices:
             if book.device.anonymous:
                 book.tenants = int(taken[book.device.kind] > 0)
                 book.memory_mib = book.tenants * book.device.memory_mib
                 taken[book.device.kind] -= 1
+        return self.devices
+
+    def _close_for_stray(self, key: str, booking: Booking, unlisted: list[str]) -> None:
+        """Its pod may be on any device of the kinds that it asked for."""
+        asked = {self.node.kinds_by_resource.get(name) for name, _ in booking.resources}
+        for kind in dict.fromkeys(device.kind for device in self.node.devices if device.kind in asked):
+            self.strays[key] = unlisted
+            if kind in self._counted:  # Such a node counts slots, not devices, so the count cannot be trusted.
+                self.closed_kinds[kind] = "pods hold shares of them, but its inventory is gone"
+            else:
+                self.closed_kinds[kind] = f"a pod holds the device {unlisted[0]!r}, which its inventory does not list"

@@ -11,6 +11,7 @@ from moorage.model.devices import WHOLE_CORES, Ask, Role
 from moorage.model.nodes import CPU, MEMORY
 from moorage.model.requests import Request
 from moorage.placement.gaps import SMALLEST_SHARE
+from moorage.placement.reach import Reach
 from moorage.placement.table import GRID, Model
 
 _HALF_LIFE = 10_000  # Arrivals.
@@ -36,7 +37,8 @@ def share_size(ask: Ask, model: Model) -> int:
 
 
 class Demand:
-    def __init__(self) -> None:
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
         self._weights: dict[Request, float] = {}
         self._arrivals = 0
 
@@ -55,7 +57,10 @@ class Demand:
         """The demand that this fleet could serve. `fleet` counts its devices by model."""
         wants, suits = [], []
         sized: dict[Ask, tuple[list[bool], dict[int, float]]] = {}
+        servable = self._reach.within(self._weights)
         for request, weight in self._weights.items():
+            if request not in servable:
+                continue
             asks = [ask for ask in request.asks if ask.role is not Role.INIT]
             resources, devices = dict(request.resources), sum(ask.count for ask in asks)
             for ask in asks:

@@ -10,12 +10,14 @@ from moorage.model.nodes import Node
 from moorage.model.requests import Booking, Policy, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.demand import Demand
+from moorage.placement.effort import PER_NODE, Effort
 from moorage.placement.fit import fit
 from moorage.placement.gaps import GapMarket
 from moorage.placement.kernel import NO_FIT, PriceList, Shape
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import PREFERENCES
 from moorage.placement.prices import quote
+from moorage.placement.reach import Reach
 from moorage.placement.scores import Scores
 
 # New prices void every cached cost, so a larger cluster waits for more decisions between refreshes.
@@ -27,7 +29,7 @@ class Engine:
         self.policy = policy
         self.ledger = Ledger()
         self._scores = Scores(self.ledger, policy)
-        self._demand = Demand()
+        self._demand = Demand(Reach(self.ledger))
         self._market = GapMarket()
         self._prices: PriceList | None = None
         self._decisions = self._refresh_at = 0
@@ -49,10 +51,13 @@ class Engine:
     def release(self, key: str) -> Booking | None:
         return self.ledger.release(key)
 
-    def choose(self, request: Request, among: NDArray[np.intp] | None = None) -> Booking | None:
+    def choose(
+        self, request: Request, among: NDArray[np.intp] | None = None, effort: Effort | None = None
+    ) -> Booking | None:
         """The best place for a request, on any node or one of the rows `among`. Books nothing.
 
-        None means that it fits nowhere: a request that fits is never refused.
+        None means that it fits nowhere: a request that fits is never refused. Given an `effort`, it also
+        gives None once that is exhausted, which leaves the question open for the rows not yet refused.
         """
         self._decisions += 1
         shape = self.score(request)
@@ -63,13 +68,22 @@ class Engine:
             row = int(costs.argmin() if among is None else among[costs[among].argmin()])
             if costs[row] == NO_FIT:
                 return None
-            if booking := fit(self.ledger.rows[row], request, prefer, shape.first_picks.item(row)):
+            if booking := fit(self.ledger.rows[row], request, prefer, shape.first_picks.item(row), effort):
                 return booking
             costs[row] = NO_FIT
+            if effort:
+                effort.spent += PER_NODE
+                effort.refused.append(row)
+                if effort.exhausted:
+                    return None
 
-    def has_room(self, request: Request, books: Iterable[NodeBook]) -> bool:
-        """Whether any of a few nodes has the resources and devices for a request, its node rules aside."""
-        return any(fit(book, request, PREFERENCES[request.policy or self.policy]) for book in books)
+    def has_room(self, request: Request, books: Iterable[NodeBook], effort: Effort | None = None) -> bool:
+        """Whether any of a few nodes has the resources and devices for a request, its node rules aside.
+
+        If the `effort` is exhausted with nodes left to try, the answer is that they may.
+        """
+        prefer = PREFERENCES[request.policy or self.policy]
+        return any((effort and effort.exhausted) or fit(book, request, prefer, effort=effort) for book in books)
 
     def score(self, request: Request) -> Shape:
         """The request's current cost on every row of the ledger."""

@@ -7,8 +7,9 @@ from typing import Any
 from moorage.model.devices import WHOLE_CORES, Ask, Grant, Kind, Role, Share
 from moorage.model.requests import Booking, Request
 from moorage.model.wiring import Wiring
-from moorage.placement import links
+from moorage.placement import counting, dead_ends, links
 from moorage.placement.books import NO_LOAD, DeviceBook, Load, NodeBook
+from moorage.placement.effort import PER_NODE, Effort
 from moorage.placement.misses import Cause, Miss
 from moorage.placement.preferences import Preference, tightest
 
@@ -16,9 +17,12 @@ from moorage.placement.preferences import Preference, tightest
 SEARCH_LIMIT = 2000
 
 _Picks = dict[int, Sequence[DeviceBook]]  # By index among the request's asks.
+_DEAD_ENDS = dead_ends.DeadEnds()
 
 
-def fit(book: NodeBook, request: Request, prefer: Preference, first_pick: int = -1) -> Booking | None:
+def fit(
+    book: NodeBook, request: Request, prefer: Preference, first_pick: int = -1, effort: Effort | None = None
+) -> Booking | None:
     """Book nothing, but say what the pod would hold here. Its node rules are for the caller to check."""
     if book.closed or next(_node_misses(book, request), None):
         return None
@@ -37,9 +41,9 @@ def fit(book: NodeBook, request: Request, prefer: Preference, first_pick: int = 
             if not used.tenants:
                 used = _least_missed(book, wiring, used)
         return _booking(book, request, {0: (used,)})
-    picks = _Search(book, asks, prefer).run()
+    picks = _search(book, asks, prefer, effort)
     if prefer is not tightest and isinstance(picks, Miss) and picks.cause is Cause.SEARCH_LIMIT:
-        picks = _Search(book, asks, tightest).run()
+        picks = _search(book, asks, tightest, effort)
     return None if isinstance(picks, Miss) else _booking(book, request, picks)
 
 
@@ -48,9 +52,14 @@ def every_fit(book: NodeBook, request: Request, prefer: Preference) -> Iterator[
 
     `book` may change between results, as long as it is changed back.
     """
-    if not (book.closed or next(_node_misses(book, request), None)):
+    if not (book.closed or next(_node_misses(book, request), None) or _too_many(book, request.asks)):
         for picks in _Search(book, request.asks, prefer).solutions():
             yield _booking(book, request, picks)
+
+
+def might_serve(book: NodeBook, asks: Sequence[Ask]) -> bool:
+    """False only if the node's devices cannot serve the asks. It does not search."""
+    return not (any(_ask_miss(book, ask) for ask in asks) or _too_many(book, asks))
 
 
 def booking_on(book: NodeBook, request: Request, indexes: Sequence[int]) -> Booking | None:
@@ -72,13 +81,15 @@ def device_indexes(book: NodeBook, booking: Booking) -> tuple[int, ...]:
     return tuple(used.device.index for share in shares if (used := book.device_named(share.device)))
 
 
-def misses(book: NodeBook, request: Request) -> list[Miss]:
+def misses(book: NodeBook, request: Request, effort: Effort | None = None) -> list[Miss]:
     """Everything that `fit` would refuse this node for, devices first."""
     if book.closed:
         return [Miss(Cause.UNREADABLE_POD, subject=book.closed)]
+    if effort:
+        effort.spent += PER_NODE + len(request.asks) * len(book.devices)
     miss = next(filter(None, (_ask_miss(book, ask) for ask in request.asks)), None)
     if miss is None and len(request.asks) > 1:
-        picks = _Search(book, request.asks, tightest).run()
+        picks = _search(book, request.asks, tightest, effort)
         miss = picks if isinstance(picks, Miss) else None
     return ([miss] if miss else []) + list(_node_misses(book, request))
 
@@ -110,6 +121,30 @@ def device_miss(book: NodeBook, used: DeviceBook, ask: Ask, own: Load) -> Miss |
     if tenants and ask.cores >= WHOLE_CORES:
         return Miss(Cause.DEVICE_SHARED, 1, 1)
     return Miss(Cause.DEVICE_SLOTS, 1, 1) if tenants >= device.slots else None
+
+
+def _search(book: NodeBook, asks: tuple[Ask, ...], prefer: Preference, effort: Effort | None) -> _Picks | Miss:
+    effort = effort or Effort()
+    effort.spent += len(book.devices)
+    if len(asks) == 1:
+        return _Search(book, asks, prefer).run(effort)
+    if known := _DEAD_ENDS.get(key := dead_ends.key_of(book, asks, prefer)):
+        return known
+    effort.spent += len(asks) * len(book.devices)
+    if _too_many(book, asks):
+        picks: _Picks | Miss = Miss(Cause.CONTAINERS_TOGETHER, ask=asks[0])
+    else:
+        picks = _Search(book, asks, prefer).run(effort)
+    if isinstance(picks, Miss):
+        _DEAD_ENDS.add(key, picks)
+    return picks
+
+
+def _too_many(book: NodeBook, asks: Sequence[Ask]) -> bool:
+    return len(asks) > 1 and counting.too_many(
+        (ask for ask in asks if ask.role is not Role.INIT),
+        lambda ask: [used for used in book.devices if not device_miss(book, used, ask, NO_LOAD)],
+    )
 
 
 def _least_missed(book: NodeBook, wiring: Wiring, idle: DeviceBook) -> DeviceBook:
@@ -200,8 +235,10 @@ class _Search:
                 key=lambda index: (-asks[index].memory_on(largest), -asks[index].cores, -asks[index].count)
             )
 
-    def run(self) -> _Picks | Miss:
-        for picks in self.solutions():
+    def run(self, effort: Effort) -> _Picks | Miss:
+        picks = next(self.solutions(), None)
+        effort.spent += (1 + self._steps) * (1 + len(self._inits)) * len(self._book.devices)
+        if picks is not None:
             return picks
         cause = Cause.SEARCH_LIMIT if self._steps > SEARCH_LIMIT else Cause.CONTAINERS_TOGETHER
         return Miss(cause, ask=self._asks[0])

@@ -22,6 +22,7 @@ class Ledger:
         self.residents: dict[str, Booking] = {}
         self.table = Table()
         self.labels = LabelIndex()
+        self.node_changes = 0
         self._by_node: dict[str, dict[str, Booking]] = {}  # Also for nodes that are not known now.
         self._placements = self._departures = 0
 
@@ -30,6 +31,7 @@ class Ledger:
         old = self.nodes.get(node.name)
         if old and old.node == node:
             return False
+        self.node_changes += 1
         row = old.row if old else self.table.take_row()
         book = self.nodes[node.name] = self.rows[row] = NodeBook(node, row, self._by_node.setdefault(node.name, {}))
         self.table.write_node(book)
@@ -72,6 +74,8 @@ class Ledger:
         for bookings in (self.bookings, self._by_node[booking.node]):
             del bookings[old_key]
             bookings[key] = booking
+        if (book := self.nodes.get(booking.node)) and book.unlisted_in(booking):
+            self.table.write_usage(book, (), book.review())
 
     @contextmanager
     def without(self, keys: Iterable[str]) -> Iterator[None]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from moorage.model.requests import Request
 from moorage.model.rules import NodeRules
 from moorage.placement.books import NodeBook
+from moorage.placement.effort import PER_NODE, Effort
 from moorage.placement.fit import misses
 from moorage.placement.labels import Verdict, label_of
 from moorage.placement.ledger import Ledger
@@ -15,7 +16,6 @@ from moorage.placement.steps import Steps
 from moorage.placement.wording import category, detail
 
 NO_NODES = "no nodes"
-_NODES_PER_STEP = 128
 _CATEGORIES_IN_SHORT_FORM = 5
 
 
@@ -50,9 +50,12 @@ def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
     verdicts = ledger.labels.verdicts(request.rules, len(ledger.table.arrays.nodes)).tolist()
     counts: Counter[str] = Counter()
     nearest: dict[str, tuple[tuple[bool, float, int, str], list[Miss]]] = {}
-    for done, book in enumerate(books, 1):
-        verdict = verdicts[book.row]
-        found = [_rule_miss(book, request.rules, Verdict(verdict))] if verdict else _room_misses(book, request)
+    effort = Effort()
+    for book in books:
+        if verdict := verdicts[book.row]:
+            found = [_rule_miss(book, request.rules, Verdict(verdict))]
+        else:
+            found = _room_misses(book, request, effort)
         if found:
             name = category(found[0])
             counts[name] += 1
@@ -61,7 +64,9 @@ def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
             rank = (hopeless, 0 if hopeless else sum(miss.distance for miss in found), -found[0].cause, book.node.name)
             if name not in nearest or rank < nearest[name][0]:
                 nearest[name] = (rank, found)
-        if done % _NODES_PER_STEP == 0:
+        effort.spent += PER_NODE
+        if effort.exhausted:
+            effort = Effort()
             yield
     best = min(nearest, key=lambda name: nearest[name][0], default=None)
     reasons = [
@@ -72,11 +77,11 @@ def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
     return Explanation(len(books), len(books) - counts.total(), tuple(reasons))
 
 
-def _room_misses(book: NodeBook, request: Request) -> list[Miss]:
-    found = misses(book, request)
+def _room_misses(book: NodeBook, request: Request, effort: Effort) -> list[Miss]:
+    found = misses(book, request, effort)
     holder = next((booking.holder for booking in book.bookings.values() if booking.holder), "") if found else ""
-    if holder and not misses(book.draft(lambda _key, booking: not booking.holder), request):
-        return [Miss(Cause.RESERVED, subject=holder)]
+    if holder and not misses(book.draft(lambda _key, booking: not booking.holder), request, effort):
+        return [Miss(Cause.RESERVED, short=0, wanted=1, subject=holder)]  # No miss is nearer.
     return found
 
 

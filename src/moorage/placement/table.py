@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from moorage.model.devices import Ask, Device, Kind
-from moorage.model.nodes import CPU, MEMORY
+from moorage.model.nodes import CPU, MEMORY, Node
 from moorage.placement.books import DeviceBook, NodeBook
 
 # A device's free share is priced in this many steps: thousandths, thirds and sixteenths are all exact.
@@ -90,6 +91,11 @@ class Table:
         self.models: list[Model] = []
         self.clock = 0  # Entries ever logged.
         self.layout = 0  # Rises when rows or models are added, which outdates arrays that are sized by them.
+        # What each row would offer if it were empty. Nodes with like devices and wiring share a build. 0 is no node.
+        self.allocatable: NDArray[np.int64] = np.zeros((16, 2), np.int64)
+        self.build_ids: NDArray[np.int32] = np.zeros(16, np.int32)
+        self.idle_builds: dict[int, NodeBook] = {}
+        self._build_ids: dict[object, int] = {}
         self._model_ids: dict[Model, int] = {}
         self._columns = {CPU: CPU_COLUMN, MEMORY: MEMORY_COLUMN}
         self._rows_used = self._devices_used = 0
@@ -110,6 +116,7 @@ class Table:
         if self._rows_used > len(self.arrays.nodes):
             nodes = grown(self.arrays.nodes, self._rows_used)
             self._adopt(self.arrays._replace(nodes=nodes, free=grown(self.arrays.free, len(nodes))))
+            self.allocatable, self.build_ids = grown(self.allocatable, len(nodes)), grown(self.build_ids, len(nodes))
             self.layout += 1
         return self._rows_used - 1
 
@@ -125,9 +132,14 @@ class Table:
         first = self._first_device[row] = self._take_span(len(node.devices))
         cpu, memory = node.allocatable.get(CPU, 0), node.allocatable.get(MEMORY, 0)
         self.arrays.nodes[row] = (True, first, len(node.devices), 0, cpu, memory, -1, 0, -1, 0, 0, 0, 0, 0)
+        models = tuple(map(self._model_id, node.devices))
         self.arrays.devices[first : first + len(node.devices)] = [
-            (self._model_id(device), device.memory_mib, device.cores, 0, 0, 0, 0, 0) for device in node.devices
+            (model, device.memory_mib, device.cores, 0, 0, 0, 0, 0)
+            for model, device in zip(models, node.devices, strict=True)
         ]
+        self.build_ids[row] = self._build_id(node, models)
+        for name, amount in node.allocatable.items():
+            self.allocatable[row, self._columns[name]] = amount
         self.write_usage(book, book.free.items(), book.devices)
 
     def write_usage(self, book: NodeBook, resources: Iterable[tuple[str, int]], devices: Iterable[DeviceBook]) -> None:
@@ -158,7 +170,7 @@ class Table:
         self.arrays.devices[first : first + count] = 0
         self._spare_spans[count].append(first)
         self.arrays.nodes[row] = 0
-        self.arrays.free[row] = 0
+        self.arrays.free[row] = self.allocatable[row] = self.build_ids[row] = 0
 
     def _take_span(self, count: int) -> int:
         if self._spare_spans[count]:
@@ -172,6 +184,7 @@ class Table:
         if names:
             self._columns |= {name: len(self._columns) + offset for offset, name in enumerate(names)}
             self._adopt(self.arrays._replace(free=np.pad(self.arrays.free, ((0, 0), (0, len(names))))))
+            self.allocatable = np.pad(self.allocatable, ((0, 0), (0, len(names))))
             self.layout += 1
 
     def _model_id(self, device: Device) -> int:
@@ -181,6 +194,14 @@ class Table:
             self.models.append(model)
             self.layout += 1
         return self._model_ids[model]
+
+    def _build_id(self, node: Node, models: tuple[int, ...]) -> int:
+        build = (models, tuple(device.slots for device in node.devices), node.wirings)
+        if build not in self._build_ids:
+            number = self._build_ids[build] = len(self._build_ids) + 1
+            mended = tuple(replace(device, healthy=True) for device in node.devices)
+            self.idle_builds[number] = NodeBook(replace(node, devices=mended), -1, {})
+        return self._build_ids[build]
 
     def _adopt(self, arrays: Arrays) -> None:
         self.arrays = arrays

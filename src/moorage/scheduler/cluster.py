@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from moorage.dialects import native, objects, writes
 from moorage.dialects.gang_objects import SEAT
 from moorage.dialects.gangs import disagreement
-from moorage.dialects.nodes import read_node
+from moorage.dialects.nodes import NodeReader
 from moorage.dialects.pods import node_name_in, read_booking, read_request
 from moorage.dialects.rules import UnsupportedRule, read_repulsions
 from moorage.dialects.writes import Waiting
@@ -82,6 +82,8 @@ class Cluster:
         self.faults: dict[str, str] = {}  # What could not be read, by node name or pod uid.
         self._names = scheduler_names
         self._listener = listener or Listener()
+        self._node_reader = NodeReader()
+        self._grantees: dict[str, str] = {}  # The names of bound pods that have grants, by uid.
         self._repulsions = Repulsions()
         self._arrivals = itertools.count()
         self.now = steady_time(clock or SystemClock())
@@ -92,7 +94,7 @@ class Cluster:
     def apply_node(self, node: objects.Node) -> None:
         name = node.metadata.name
         try:
-            model = read_node(node)
+            model = self._node_reader.read(node)
         except InvalidInput as error:
             self.unreadable_node(Ref("", name, node.metadata.uid), b"", str(error))
             return
@@ -103,6 +105,7 @@ class Cluster:
 
     def remove_node(self, ref: Ref) -> None:
         self.faults.pop(ref.name, None)
+        self._node_reader.forget(ref.name)
         self.ledger.remove_node(ref.name)
         self._node_changed(ref.name)
 
@@ -144,6 +147,7 @@ class Cluster:
         if node := node_name_in(raw):
             self.assumed.discard(ref.uid)
             self._rebook(ref.uid, Booking(node=node, doubt=doubt, closes_node=True))
+            self._review_strays(node)
         elif ref.uid not in self.assumed:
             self._release(ref.uid)
 
@@ -189,6 +193,7 @@ class Cluster:
         self._leave(uid)
         self.assumed.discard(uid)
         self.faults.pop(uid, None)
+        self._grantees.pop(uid, None)
         self._release(uid)
         if self._repulsions.remove(uid):
             self._repel_afresh()
@@ -221,7 +226,10 @@ class Cluster:
         booking = read_booking(pod)
         if booking.closes_node or native.GRANT in pod.metadata.annotations:
             self._note_fault(uid, booking.doubt and f"devices on node {booking.node} are closed: {booking.doubt}")
+        if booking.grants:
+            self._grantees[uid] = f"{pod.metadata.namespace}/{pod.metadata.name}"
         self._rebook(uid, booking)
+        self._review_strays(booking.node)
         if self._repulsions.add(uid, booking.node, read_repulsions(pod)):
             self._repel_afresh()
 
@@ -235,6 +243,7 @@ class Cluster:
 
     def _release(self, uid: str) -> None:
         if booking := self.ledger.release(uid):
+            self._review_strays(booking.node)
             self.keeper.usage_changed(booking.node)
             self.node_gained(booking.node)
 
@@ -248,7 +257,18 @@ class Cluster:
             if self.is_waiting(pod):
                 self.announce(pod)
 
+    def _review_strays(self, node: str) -> None:
+        """One fault for a node whose pods hold devices that it does not list."""
+        book, fault = self.ledger.nodes.get(node), ""
+        if book and book.strays and (uid := min(book.strays.keys() & self._grantees.keys(), default="")):
+            fault = (
+                f"devices on node {node} are closed: pod {self._grantees[uid]} holds {book.strays[uid][0]!r}, which "
+                "the node does not list. Delete the pod, or list the device again"
+            )
+        self._note_fault(f"{node}/strays", fault)
+
     def _node_changed(self, name: str) -> None:
+        self._review_strays(name)
         self.keeper.node_changed(name)
         if self._repulsions.come_from(name):
             self._repel_afresh()

@@ -20,6 +20,7 @@ from moorage.placement.engine import Engine
 from moorage.scheduler.binder import MAX_IN_FLIGHT, Binder
 from moorage.scheduler.cluster import NOT_FAILED, Cluster, Listener, PendingPod
 from moorage.scheduler.explainer import Explainer
+from moorage.scheduler.finder import Finder
 from moorage.scheduler.gangs.service import GangService
 from moorage.scheduler.metrics import Metrics
 from moorage.scheduler.pacing import run_steps
@@ -30,7 +31,6 @@ from moorage.scheduler.settings import Settings
 log = logging.getLogger(__name__)
 
 _DECISIONS_PER_TURN, _TURN_SECONDS = 16, 0.005
-_FEW_NODES = 8  # Up to this many, asking each node directly is cheaper than a decision.
 _LONGEST_BACKOFF_SECONDS = 60
 
 
@@ -45,13 +45,20 @@ class Term(Listener):
         self._binder = Binder(client, metrics, self.cluster.assumed.__contains__)
         self._reporter = Reporter(client, metrics, settings.names[0], self._binds_are_busy)
         self._explainer = Explainer(self.engine.ledger, self.queue, self._reporter, client.clock)
-        self._gained: set[str] = set()
         self._refusals: Counter[str] = Counter()  # Of binds, by pod uid.
         self._has_work = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
         self._keeper = self.cluster.keeper
         self._gangs = GangService(client, self.cluster, self._reporter, settings.names[0], self._has_work.set)
         self._keeper.effects = self._gangs
+        self._finder = Finder(
+            self.engine,
+            self.queue,
+            self._keeper.claim,
+            client.clock,
+            on_room=self._has_work.set,
+            on_no_room=self._explainer.line_parked,
+        )
 
     async def run(self, warming: asyncio.Future[None] | None) -> None:
         cluster = self.cluster
@@ -85,6 +92,7 @@ class Term(Listener):
             self.caught_up.set()
             for chore in (self._reporter.run, self._explainer.tell_newcomers, self._explainer.review, self._gangs.run):
                 tasks.create_task(chore())
+            tasks.create_task(self._finder.run())
             try:
                 await self._decide_forever()
             finally:
@@ -102,10 +110,10 @@ class Term(Listener):
         line = self.queue.add(pod, pod.need)
         if self.queue.is_parked(line) and line.first() is pod and self._keeper.claim.yields_to(pod.order):
             self.queue.unpark(line)
-        if self.queue.is_parked(line):
-            self._explainer.pod_joined(line, pod)
-        else:
+        if not self.queue.is_parked(line):
             self._has_work.set()
+        elif not self._finder.is_searching(line):
+            self._explainer.pod_joined(line, pod)
 
     def pod_left(self, pod: PendingPod) -> None:
         self.queue.remove(pod)
@@ -114,8 +122,8 @@ class Term(Listener):
             self._refusals.pop(pod.ref.uid, None)
 
     def node_gained(self, name: str) -> None:
+        self._finder.node_gained(name)
         if self.queue.parked:
-            self._gained.add(name)
             self._has_work.set()
 
     async def _decide_forever(self) -> None:
@@ -124,12 +132,13 @@ class Term(Listener):
             await self._binder.vacancy()
             # Before every decision, so that freed room goes to the most urgent work that it can serve.
             self._keeper.tidy()
-            self._unpark_helped()
+            self._finder.unpark_helped()
             gang, line = self._keeper.first_due(), self.queue.next_line()
             if self._gangs.binds:
                 self._start_bind(*self._gangs.binds.popleft())
             elif gang and (not line or gang.urgent or gang.order < line.first().order):
-                await run_steps(self._keeper.attempt(gang))
+                with self._finder.paused():
+                    await run_steps(self._keeper.attempt(gang))
             elif line:
                 self._decide(line)
             else:
@@ -145,34 +154,12 @@ class Term(Listener):
             async with self._client.clock.timeout(max(seconds, _TURN_SECONDS) if seconds < math.inf else None):
                 await self._has_work.wait()
 
-    def _unpark_helped(self) -> None:
-        if not self._gained:
-            return
-        gained, self._gained = self._gained, set()
-        if len(gained) > _FEW_NODES:
-            for line in list(self.queue.parked.values()):
-                self.queue.unpark(line)
-            return
-        books = [book for node in gained if (book := self.engine.ledger.nodes.get(node))]
-        unclaimed = [book.unclaimed() for book in books]
-        for line in list(self.queue.parked.values()):
-            outranks = self._keeper.claim.yields_to(line.first().order)
-            if self.engine.has_room(line.request, unclaimed if outranks else books):
-                self.queue.unpark(line)
-
     def _decide(self, line: Line) -> None:
         self._metrics.decisions.inc()
-        pod, claim = line.first(), self._keeper.claim
-        booking = self.engine.choose(line.request)
-        if booking is None and claim.yields_to(pod.order):
-            with claim.lifted():
-                booking = self.engine.choose(line.request)
-        if booking is None:
-            self.queue.park(line)
-            self._explainer.line_parked(line)
-            return
-        self.cluster.assume(pod, booking)
-        self._start_bind(pod, booking)
+        pod = line.first()
+        if booking := self._finder.place_or_park(line):
+            self.cluster.assume(pod, booking)
+            self._start_bind(pod, booking)
 
     def _start_bind(self, pod: PendingPod, booking: Booking, tenancy: str = "") -> None:
         annotations = binding_annotations(booking, replaces_grant=pod.has_grant)

@@ -1,0 +1,179 @@
+"""Finds each line a place, a slice of work at a time, so that a request that is hard to fit holds up no other.
+
+A line that one slice does not settle is parked, and its search goes on in the background. It is unparked when that
+finds a node. The search tries every node once before it returns to those that gained something, so it ends.
+"""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from moorage.gangs.claim import Claim
+from moorage.kube.clock import Clock
+from moorage.model.requests import Booking, Request
+from moorage.placement.books import NodeBook
+from moorage.placement.effort import Effort
+from moorage.placement.engine import Engine
+from moorage.scheduler.queue import Line, Queue
+
+_FEW_NODES = 8  # Up to this many, asking each node directly is cheaper than a decision.
+
+
+@dataclass(slots=True)
+class _Progress:
+    """Rows of the ledger. The engine's own marks do not outlast a change of prices."""
+
+    refused: set[int] = field(default_factory=set)
+    refused_unclaimed: set[int] = field(default_factory=set)  # Even with a gang's claim lifted.
+    gained: set[int] = field(default_factory=set)
+    heavy: bool = False  # A few nodes use up a slice, so even those that gain room are tried in the background.
+
+    def reopen_gained(self) -> bool:
+        gained, self.gained = self.gained, set()
+        self.refused -= gained
+        self.refused_unclaimed -= gained
+        return bool(gained)
+
+
+class Finder:
+    def __init__(
+        self,
+        engine: Engine,
+        queue: Queue,
+        claim: Claim,
+        clock: Clock,
+        *,
+        on_room: Callable[[], None],
+        on_no_room: Callable[[Line], None],
+    ) -> None:
+        self._engine = engine
+        self._queue = queue
+        self._claim = claim
+        self._clock = clock
+        self._on_room = on_room
+        self._on_no_room = on_no_room
+        self._progress: WeakKeyDictionary[Line, _Progress] = WeakKeyDictionary()
+        self._unfinished: dict[Line, None] = {}  # In the order of their turns.
+        self._gained: set[str] = set()
+        self._has_work = asyncio.Event()
+        self._may_run = asyncio.Event()
+        self._may_run.set()
+
+    def place_or_park(self, line: Line) -> Booking | None:
+        """A place for the first pod of a ready line. Books nothing."""
+        if (booking := self._slice(line)) is None:
+            self._queue.park(line)
+            if line not in self._unfinished:
+                self._on_no_room(line)
+        return booking
+
+    def is_searching(self, line: Line) -> bool:
+        return line in self._unfinished
+
+    def node_gained(self, name: str) -> None:
+        if self._queue.parked:
+            self._gained.add(name)
+        if self._progress and (book := self._engine.ledger.nodes.get(name)):
+            for progress in self._progress.values():
+                progress.gained.add(book.row)
+
+    def unpark_helped(self) -> None:
+        """Give a turn to the parked lines that the nodes which gained something may serve."""
+        if not self._gained:
+            return
+        gained, self._gained = self._gained, set()
+        few = len(gained) <= _FEW_NODES
+        books = [book for node in gained if (book := self._engine.ledger.nodes.get(node))] if few else []
+        unclaimed = [book.unclaimed() for book in books]
+        total = Effort()
+        for line in list(self._queue.parked.values()):
+            progress = self._progress.get(line)
+            if progress and (progress.heavy or line in self._unfinished):
+                self._go_on_later(line)
+                continue
+            outranks = self._claim.yields_to(line.first().order)
+            if not few or self._may_fit(line, unclaimed if outranks else books, total):
+                if progress:
+                    progress.reopen_gained()
+                self._queue.unpark(line)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For while a gang is planned, when the ledger may hold trials."""
+        self._may_run.clear()
+        try:
+            yield
+        finally:
+            self._may_run.set()
+
+    async def run(self) -> None:
+        """Go on with unfinished searches, in turn, for at most half of the time."""
+        while True:
+            await self._has_work.wait()
+            self._has_work.clear()
+            while self._unfinished:
+                if not self._may_run.is_set():
+                    await self._may_run.wait()
+                    continue
+                started = self._clock.monotonic()
+                self._resume(next(iter(self._unfinished)))
+                await self._clock.sleep(self._clock.monotonic() - started)
+
+    def _resume(self, line: Line) -> None:
+        if not self._queue.is_parked(line):
+            del self._unfinished[line]
+        elif self._slice(line):
+            self._queue.unpark(line)
+            self._on_room()
+        elif line not in self._unfinished:
+            self._on_no_room(line)
+
+    def _may_fit(self, line: Line, books: Sequence[NodeBook], total: Effort) -> bool:
+        if total.exhausted and len(line.request.asks) > 1:
+            return True  # Its own turn will tell.
+        effort = Effort()
+        may_fit = self._engine.has_room(line.request, books, effort)
+        total.spent += effort.spent
+        if effort.exhausted:
+            self._progress.setdefault(line, _Progress()).heavy = True
+        return may_fit
+
+    def _slice(self, line: Line) -> Booking | None:
+        progress = self._progress.get(line) if self._progress else None
+        self._unfinished.pop(line, None)
+        effort, refused_unclaimed = Effort(), list[int]()
+        if progress:
+            rows = np.delete(np.arange(len(self._engine.ledger.table.arrays.nodes)), list(progress.refused))
+            booking = self._engine.choose(line.request, rows, effort)
+        else:
+            booking = self._engine.choose(line.request, None, effort)
+        refused, effort.refused = effort.refused, refused_unclaimed
+        if booking is None and not effort.exhausted and self._claim.yields_to(line.first().order):
+            booking = self._choose_claimed(line.request, progress.refused_unclaimed if progress else (), effort)
+        stopped = booking is None and effort.exhausted
+        if stopped:
+            progress = self._progress.setdefault(line, _Progress())
+            progress.heavy |= len(refused) + len(refused_unclaimed) <= _FEW_NODES
+        if progress:
+            progress.refused.update(refused)
+            progress.refused_unclaimed.update(refused_unclaimed)
+            # A node found in the background must stay the best until the line has had its turn.
+            if booking and not self._queue.is_parked(line):
+                progress.reopen_gained()
+            elif not booking and (stopped or progress.reopen_gained()):
+                self._go_on_later(line)
+        return booking
+
+    def _choose_claimed(self, request: Request, refused: Collection[int], effort: Effort) -> Booking | None:
+        books = map(self._engine.ledger.nodes.get, self._claim.nodes)
+        rows = sorted(book.row for book in books if book and book.row not in refused)
+        with self._claim.lifted():
+            return self._engine.choose(request, np.array(rows, np.intp), effort)
+
+    def _go_on_later(self, line: Line) -> None:
+        self._unfinished[line] = None
+        self._has_work.set()
