@@ -4,6 +4,8 @@ from enum import Enum
 
 from msgspec import Struct
 
+from moorage.model.partitions import Partition, Partitioning
+
 WHOLE_CORES = 100
 MAX_DEVICES = 1024  # On one node.
 MAX_MEMORY_MIB = 2**24  # On one device.
@@ -28,14 +30,23 @@ class Device(Struct, frozen=True, kw_only=True, gc=False):
     healthy: bool = True
     # Known only as one of a count. The kubelet picks such devices, so they are given whole and never named.
     anonymous: bool = False
+    closed: str = ""  # Why it takes no new work, though it is healthy: "is cordoned".
+    mode: str = ""  # How its plugin shares it. With none it suits every ask.
+    partitioning: Partitioning | None = None
+    numbered: bool = False  # Each share of it takes the lowest number that is free.
+    plugin: str = ""  # Who hands it to containers, if not Moorage. Only the dialects read this.
 
 
 class DeviceSelector(Struct, frozen=True, kw_only=True, cache_hash=True):
-    """Which device models will do. An empty field constrains nothing."""
+    """Which devices will do. An empty field constrains nothing."""
 
     models: frozenset[str] = frozenset()  # Exact names.
     model_words: frozenset[str] = frozenset()  # Lower-case text, one of which the name must contain.
     barred_model_words: frozenset[str] = frozenset()
+    barred_builds: frozenset[tuple[str, int]] = frozenset()  # Exact model names, each with a size in MiB.
+    modes: frozenset[str] = frozenset()
+    ids: frozenset[str] = frozenset()
+    barred_ids: frozenset[str] = frozenset()
 
     def accepts(self, model: str) -> bool:
         if self.models and model not in self.models:
@@ -70,6 +81,13 @@ class Ask(Struct, frozen=True, kw_only=True, cache_hash=True):
     memory_percent: int = 100
     cores: int = 0  # 0 reserves none; WHOLE_CORES asks for the device alone.
     selector: DeviceSelector = ANY_DEVICE
+    family: str = ""  # The set of resource names that it was asked by. Quotas go by this.
+    relative_cores: bool = False  # `cores` is a percentage of the device's, not an amount of them.
+    sole: bool = False  # It wants each device alone, whatever its cores.
+    one_numa: bool = False  # Its devices must share a NUMA node.
+    sharing: str = ""  # Only shares that agree on this may be on one device.
+    partitioned: bool = False  # It wants a partition even of a device that can be shared otherwise.
+    generous: bool = False  # Of the profiles that tie in their first unit, it wants the last and not the first.
 
     def memory_on(self, device_mib: int) -> int:
         # Never 0: the libraries that enforce a limit read 0 as unlimited.
@@ -86,6 +104,10 @@ class Share(Struct, frozen=True, gc=False):
     device: str
     memory_mib: int
     cores: int
+    sole: bool = False  # Nothing else may be on the device.
+    sharing: str = ""
+    partition: Partition | None = None
+    number: int | None = None
 
 
 class Grant(Struct, frozen=True, gc=False):
@@ -94,3 +116,4 @@ class Grant(Struct, frozen=True, gc=False):
     container: str
     role: Role
     shares: tuple[Share, ...]
+    family: str = ""  # As in its ask. A container has a grant for each.

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from moorage.model.devices import Ask, Grant, Kind
+from moorage.model.quotas import Account
 from moorage.model.rules import NO_RULES, HostPort, NodeRules
 
 Amounts = tuple[tuple[str, int], ...]  # Resource name and amount, sorted by name, with no zeros.
@@ -16,6 +17,21 @@ class Policy(StrEnum):
     SPREAD = "spread"  # The emptiest node and device.
 
 
+class DeviceKey(StrEnum):
+    BINPACK = "binpack"  # The fullest device.
+    SPREAD = "spread"  # The emptiest.
+    NUMA = "numa"  # That of the highest NUMA node.
+    FEWEST_TENANTS = "fewest-tenants"
+    LINKS = "links"  # The best-linked set. It comes before the other keys, wherever it stands.
+
+
+class DevicePolicy(Struct, frozen=True, cache_hash=True):
+    """The order in which a node's devices are tried, in place of the one that goes with the node policy."""
+
+    keys: tuple[DeviceKey, ...] = ()  # Empty leaves them to the cluster.
+    weights: tuple[int, int, int] = (1, 1, 1)  # Of slots, cores and memory in a device's fullness.
+
+
 class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Everything that decides where a pod goes. Pods with equal requests are interchangeable."""
 
@@ -24,6 +40,7 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     rules: NodeRules = NO_RULES
     ports: tuple[HostPort, ...] = ()
     policy: Policy | None = None  # None takes the cluster's.
+    device_policy: DevicePolicy | None = None
 
 
 class Booking(Struct, frozen=True, kw_only=True, gc=False):
@@ -38,6 +55,7 @@ class Booking(Struct, frozen=True, kw_only=True, gc=False):
     # Which pod this is and what is wrong with its record. Set only when something is.
     doubt: str = ""
     closes_node: bool = False  # Even its resources are unknown.
+    account: Account | None = None  # Whose quotas it counts against.
     resident: bool = False  # It stays for as long as its node does, like a DaemonSet's pod.
     holder: str = ""  # The gang that it is kept for, if it is no pod's.
     claim: bool = False  # Kept as it comes free, so it may overlap the others.
