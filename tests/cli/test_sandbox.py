@@ -50,6 +50,7 @@ def test_a_session_with_kubectl_from_start_to_ctrl_c(binaries, tmp_path):
             return run("get", "job/fine-tune", "--output=jsonpath={.status.succeeded}") == "3"
 
         wait_until(job_is_complete)
+        assert run("get", "gangs", "--output=name") == ""  # That Job is not indexed, so its runs are on their own.
         run("delete", "deployment/embedder")
         wait_until(lambda: not pods("--selector=app=embedder"))
 
@@ -58,6 +59,34 @@ def test_a_session_with_kubectl_from_start_to_ctrl_c(binaries, tmp_path):
         assert family.parent.returncode == 0
         assert family.leftovers() == []
         assert not kubeconfig.exists()
+
+
+def test_the_gang_examples_run_beside_the_others(binaries, tmp_path):
+    kubeconfig = tmp_path / "config"
+
+    def run(*arguments):
+        return kubectl(binaries, kubeconfig, *arguments)
+
+    def nodes_of(selector):
+        return run("get", "pods", f"--selector={selector}", "--output=jsonpath={.items[*].spec.nodeName}").split()
+
+    def racks_of(nodes):
+        found = (json.loads(run("get", "node", node, "--output=json")) for node in nodes)
+        return {node["metadata"]["labels"]["topology.kubernetes.io/rack"] for node in found}
+
+    with python_family(tmp_path, "-m", "moorage", "sandbox", "--write-kubeconfig", kubeconfig) as family:
+        family.read_until(READY)
+        run("apply", "--filename", EXAMPLES, "--filename", EXAMPLES / "gangs")
+        wait_until(lambda: run("get", "gangs", "--output=jsonpath={.items[*].status.state}").split() == ["CREATED"] * 3)
+        run("wait", "pod/learner", "--for=condition=Ready", "--timeout=120s")
+        pair, job = nodes_of("moorage.dev/gang=pair"), nodes_of("job-name=pretrain")
+        assert (len(set(pair)), len(racks_of(pair))) == (2, 1)
+        assert (len(job), len(racks_of(job))) == (4, 1)
+
+        run("delete", "pod/pair-1")
+        run("apply", "--filename", EXAMPLES / "gangs/pods.yaml")
+        run("wait", "pod/pair-1", "--for=condition=Ready", "--timeout=120s")
+        assert nodes_of("moorage.dev/gang=pair") == pair
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from moorage.sandbox.audit import unsettled, violations
-from moorage.sandbox.fleet import NodeSpec
+from moorage.sandbox.fleet import NodeSpec, racked_fleet
 from moorage.sandbox.lifecycle import Pod
 from moorage.sandbox.workload import Fate, Item, mixed_workload
 
@@ -19,12 +19,12 @@ ITEMS = [
 ]
 
 
-def pod(item, *shares, phase="Running", conditions=()):
-    """A pod on node a. Each share is (device, MiB, cores)."""
+def pod(item, *shares, phase="Running", conditions=(), node="a"):
+    """Each share is (device, MiB, cores)."""
     grant = {"containers": {"main": [{"id": f"GPU-{d}", "memoryMiB": m, "cores": c} for d, m, c in shares]}}
     metadata = {"name": item, "labels": {"app": item}, "annotations": {"moorage.dev/grant": json.dumps(grant)}}
     status = {"phase": phase, "conditions": list(conditions)}
-    return msgspec.convert({"metadata": metadata, "spec": {"containers": [], "nodeName": "a"}, "status": status}, Pod)
+    return msgspec.convert({"metadata": metadata, "spec": {"containers": [], "nodeName": node}, "status": status}, Pod)
 
 
 ROOMY, BUSY = pod("roomy", ("a-0", 60, 0)), pod("busy", ("a-0", 10, 60))
@@ -44,6 +44,21 @@ CASES = {
 @pytest.mark.parametrize(("pods", "expected"), CASES.values(), ids=list(CASES))
 def test_violations(pods, expected):
     assert violations(ITEMS, FLEET, pods) == expected
+
+
+GANGS = {
+    "whole in one rack": (Fate.RUNS, ["node-01", "node-02"], []),
+    "across racks": (Fate.RUNS, ["node-02", "node-03"], ["g should lie in one rack, and lies in rack-1, rack-2"]),
+    "half bound": (Fate.RUNS, ["node-01", ""], ["g has 1 pods bound, and should have 2"]),
+    "waiting as it should": (Fate.WAITS, ["", ""], []),
+    "bound though it cannot fit": (Fate.WAITS, ["node-01", ""], ["g has 1 pods bound, and should have 0"]),
+}
+
+
+@pytest.mark.parametrize(("fate", "nodes", "expected"), GANGS.values(), ids=list(GANGS))
+def test_a_gang_is_whole_in_one_rack_or_not_bound_at_all(fate, nodes, expected):
+    gang = Item(name="g", cpus=1, replicas=2, fate=fate, gang=True)
+    assert violations([gang], racked_fleet(4), [pod("g", node=node) for node in nodes]) == expected
 
 
 def test_an_item_settles_when_all_of_its_pods_have():

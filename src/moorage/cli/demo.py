@@ -13,6 +13,7 @@ from moorage.sandbox.binaries import Binaries
 
 if TYPE_CHECKING:
     from moorage.sandbox.lifecycle import Pod
+    from moorage.sandbox.sandbox import Sandbox
 
 
 def demo(
@@ -20,7 +21,7 @@ def demo(
     seed: Annotated[int, typer.Option(help="Picks the sizes of the pods.")] = 1,
     binaries: BinariesDirectory = None,
 ) -> None:
-    """Place a generated mixed workload on a sandbox, show the result, check it, and exit."""
+    """Place gangs and a generated mixed workload on a sandbox, show the result, check it, and exit."""
     from moorage.sandbox.tasks import run_interruptibly
 
     if interruption := run_interruptibly(_demonstrate(binaries_or_replay(binaries), seed)):
@@ -36,29 +37,53 @@ async def _demonstrate(binaries: Binaries, seed: int) -> None:
     fleet, items = racked_fleet(workload.DEMO_NODES), workload.mixed_workload(seed)
     announce(fleet)
     async with Sandbox(binaries, fleet) as box:
+        await _demonstrate_gangs(box, binaries)
         print(
-            f"\nSubmitting {sum(item.replicas for item in items)} pods: multi-GPU, whole-GPU, fractional and CPU-only "
-            "ones, a Deployment, a Job, and one that cannot fit.",
+            f"\nSubmitting {sum(item.replicas for item in items)} more pods: multi-GPU, whole-GPU, fractional and "
+            "CPU-only ones, a Deployment, a Job, and one that cannot fit.",
             flush=True,
         )
         for item in items:
             await workload.submit(box.client, item)
-        pods = await audit.settled_pods(box, items)
+        everything = [*workload.GANG_WORKLOAD, *items]
+        pods = await audit.settled_pods(box, everything)
         await _show(box.kubeconfig, "status")
         for item in items:
             if item.fate is workload.Fate.WAITS:
                 await _show(box.kubeconfig, "why", item.name)
-    if violations := audit.violations(items, fleet, pods):
+    if violations := audit.violations(everything, fleet, pods):
         raise MoorageError("the demo's placements are wrong:\n  " + "\n  ".join(violations))
     print(_summary(pods))
 
 
+async def _demonstrate_gangs(box: "Sandbox", binaries: Binaries) -> None:
+    from moorage.sandbox import audit, workload
+
+    fits, waits = gangs = workload.GANG_WORKLOAD
+    print(
+        f"\nSubmitting two gangs that must each lie in one rack: {fits.name}, an Indexed Job of {fits.replicas} "
+        f"one-GPU pods, and {waits.name}, {waits.replicas} pods of {waits.gpus} GPUs.",
+        flush=True,
+    )
+    for gang in gangs:
+        await workload.submit(box.client, gang)
+    await audit.settle_gangs(box, gangs)
+    # Left to itself, kubectl keeps a cache in the user's home.
+    options = (f"--cache-dir={box.control_plane.directory}/kubectl-cache", f"--kubeconfig={box.kubeconfig}")
+    await _run("kubectl get gangs", (binaries.path("kubectl"), "get", "gangs", *options))
+    await _show(box.kubeconfig, "why", f"gang/{waits.name}")
+
+
 async def _show(kubeconfig: Path, *arguments: str) -> None:
+    argv = (sys.executable, "-m", "moorage", *arguments, "--kubeconfig", kubeconfig)
+    await _run(" ".join(("moorage", *arguments)), argv)
+
+
+async def _run(command: str, argv: Sequence[str | Path]) -> None:
+    """`command` is what a user would type for `argv`."""
     import asyncio
 
-    command = " ".join(("moorage", *arguments))
     print(f"\n$ {command}", flush=True)
-    argv = (sys.executable, "-m", "moorage", *arguments, "--kubeconfig", str(kubeconfig))
     # It gets a group of its own, so that Ctrl-C reaches it only through the cleanup below.
     child = await asyncio.create_subprocess_exec(*argv, process_group=0)
     try:
@@ -81,5 +106,5 @@ def _summary(pods: Sequence["Pod"]) -> str:
         f"\nPods: {phases.count('Running')} running, {phases.count('Succeeded')} finished, "
         f"{phases.count('Pending')} waiting. GPUs: {len(tenants)} in use, {len(shared)} of them shared by "
         f"{sum(shared)} pods.\nChecked on the API server's records: every placed pod got the GPUs it asked for, "
-        "and no GPU is over-committed."
+        "no GPU is over-committed, one gang is whole in one rack, and the other has no pod bound."
     )

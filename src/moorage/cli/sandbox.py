@@ -45,6 +45,8 @@ In another terminal, in your clone of Moorage:
   kubectl get pods -o wide
   moorage status
   moorage why too-big
+  kubectl apply -f examples/gangs/
+  kubectl get gangs
 
 Ctrl-C stops it and removes everything in it."""
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec import Struct, field
 
-from moorage.kube.resources import PODS
+from moorage.kube.resources import GANGS, PODS
 from moorage.model.errors import MoorageError
-from moorage.sandbox.fleet import NodeSpec
+from moorage.sandbox.fleet import RACK, NodeSpec
 from moorage.sandbox.lifecycle import Pod
 from moorage.sandbox.sandbox import Sandbox
 from moorage.sandbox.workload import ITEM, Fate, Item
@@ -26,6 +26,15 @@ class _Grant(Struct):
     containers: dict[str, list[Share]] = {}
 
 
+class _GangStatus(Struct):
+    state: str = ""
+    obstacle: str = ""
+
+
+class _Gang(Struct):
+    status: _GangStatus = field(default_factory=_GangStatus)
+
+
 async def settled_pods(box: Sandbox, items: Sequence[Item]) -> list[Pod]:
     """Wait until every item's pods have met their fate, and return them."""
     pods: list[Pod] = []
@@ -39,6 +48,18 @@ async def settled_pods(box: Sandbox, items: Sequence[Item]) -> list[Pod]:
     return pods
 
 
+async def settle_gangs(box: Sandbox, items: Sequence[Item]) -> None:
+    """Wait until each item's Gang object is whole or says that it cannot fit. It is written apart from the pods."""
+
+    async def all_settled() -> bool:
+        statuses = [gang.status for gang in await box.client.list(GANGS, type=_Gang)]
+        return sum(each.state == "CREATED" or each.obstacle == "Infeasible" for each in statuses) == len(items)
+
+    await settled_pods(box, items)
+    if not await box.wait_for(all_settled, seconds=_SETTLE_SECONDS):
+        raise MoorageError(f"after {_SETTLE_SECONDS} seconds, the Gang objects do not say what became of their pods.")
+
+
 def unsettled(items: Sequence[Item], pods: Sequence[Pod]) -> list[str]:
     """A line for each item whose pods have not all met their fate yet."""
     lines = []
@@ -50,7 +71,7 @@ def unsettled(items: Sequence[Item], pods: Sequence[Pod]) -> list[str]:
 
 
 def violations(items: Sequence[Item], fleet: Sequence[NodeSpec], pods: Sequence[Pod]) -> list[str]:
-    """A line for each grant that differs from its request, and for each GPU that is over-committed."""
+    """A line for each grant that differs from its request, each over-committed GPU and each broken gang."""
     requests = {item.name: item for item in items}
     homes = {device: node for node in fleet for device in node.device_ids()}
     lines = []
@@ -61,6 +82,9 @@ def violations(items: Sequence[Item], fleet: Sequence[NodeSpec], pods: Sequence[
     for device, shares in shares_by_device(pods).items():
         if device in homes:
             lines += [f"{device} {fault}" for fault in _overcommits(homes[device], shares)]
+    for item in items:
+        if item.gang:
+            lines += [f"{item.name} {fault}" for fault in _gang_faults(item, fleet, pods)]
     return lines
 
 
@@ -97,6 +121,14 @@ def _grant_faults(item: Item, pod: Pod, homes: dict[str, NodeSpec]) -> Iterator[
             yield f"asked for {wanted} MiB and got {share.memory_mib}"
         elif item.gpu_cores and share.cores != item.gpu_cores:
             yield f"asked for {item.gpu_cores} cores and got {share.cores}"
+
+
+def _gang_faults(item: Item, fleet: Sequence[NodeSpec], pods: Sequence[Pod]) -> Iterator[str]:
+    nodes = [pod.spec.node_name for pod in pods if pod.spec.node_name and pod.metadata.labels[ITEM] == item.name]
+    if len(nodes) != (expected := 0 if item.fate is Fate.WAITS else item.replicas):
+        yield f"has {len(nodes)} pods bound, and should have {expected}"
+    if len(racks := {node.labels[RACK] for node in fleet if node.name in nodes}) > 1:
+        yield f"should lie in one rack, and lies in {', '.join(sorted(racks))}"
 
 
 def _overcommits(node: NodeSpec, shares: Sequence[Share]) -> Iterator[str]:

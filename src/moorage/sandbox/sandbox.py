@@ -14,6 +14,7 @@ import aiohttp
 from moorage.kube.client import Client, connect
 from moorage.sandbox.binaries import Binaries
 from moorage.sandbox.control_plane import POLL_SECONDS, START_SECONDS, ControlPlane
+from moorage.sandbox.crds import install_crds
 from moorage.sandbox.fleet import NodeSpec, create_nodes
 from moorage.sandbox.kubelet import SimulatedKubelet
 from moorage.sandbox.processes import LOOPBACK, Process, free_port
@@ -52,7 +53,8 @@ class Sandbox:
             await stack.enter_async_context(self.control_plane)
             self.kubeconfig = self.control_plane.kubeconfig
             self.client = await stack.enter_async_context(connect(self.kubeconfig))
-            # Nodes come first, so that the scheduler's first list holds them all.
+            # These come first, so that the scheduler's first lists hold them all.
+            await install_crds(self.client)
             await create_nodes(self.client, self._fleet)
             self._start_scheduler()
             if self._controllers:
@@ -60,7 +62,7 @@ class Sandbox:
             if self._simulate_pods:
                 self._kubelet = asyncio.create_task(SimulatedKubelet(self.client).run())
                 stack.push_async_callback(_cancel, self._kubelet)
-            if not await self.wait_for(self._scheduler_leads, seconds=START_SECONDS):
+            if not await self.wait_for(lambda: scheduler_leads(self.scheduler_url), seconds=START_SECONDS):
                 raise self.scheduler.failure(f"was not leading after {START_SECONDS} seconds")
             self._cleanup = stack.pop_all()
         return self
@@ -96,14 +98,13 @@ class Sandbox:
         argv = [sys.executable, "-m", "moorage", "scheduler", "--kubeconfig", str(self.kubeconfig), "--listen", address]
         self.scheduler = self.control_plane.processes.start("moorage-scheduler", [*argv, *self._scheduler_args])
 
-    async def _scheduler_leads(self) -> bool:
-        try:
-            async with aiohttp.request(
-                "GET", f"{self.scheduler_url}/leader", timeout=aiohttp.ClientTimeout(5)
-            ) as reply:
-                return reply.status == HTTPStatus.OK
-        except (aiohttp.ClientError, TimeoutError):
-            return False
+
+async def scheduler_leads(url: str) -> bool:
+    try:
+        async with aiohttp.request("GET", f"{url}/leader", timeout=aiohttp.ClientTimeout(5)) as reply:
+            return reply.status == HTTPStatus.OK
+    except (aiohttp.ClientError, TimeoutError):
+        return False
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

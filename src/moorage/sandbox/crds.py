@@ -1,0 +1,27 @@
+"""Installs Moorage's custom resource definitions, as `moorage crds | kubectl apply -f -` would."""
+
+import asyncio
+from importlib.resources import files
+
+import yaml
+
+from moorage.dialects.gang_objects import GangObject
+from moorage.kube.client import Client
+from moorage.kube.errors import NotFound
+from moorage.kube.resources import CRDS, GANGS
+from moorage.model.errors import MoorageError
+from moorage.sandbox.control_plane import POLL_SECONDS, START_SECONDS
+
+
+async def install_crds(client: Client) -> None:
+    """Return once Gangs are served, so that a scheduler which starts now finds them at its first look."""
+    for definition in yaml.safe_load_all(files("moorage.dialects").joinpath("crds.yaml").read_text(encoding="utf-8")):
+        await client.create(CRDS, definition)
+    for _ in range(int(START_SECONDS / POLL_SECONDS)):
+        try:
+            await client.list(GANGS, type=GangObject)
+        except NotFound:
+            await asyncio.sleep(POLL_SECONDS)
+        else:
+            return
+    raise MoorageError(f"the API server did not serve {GANGS} within {START_SECONDS} seconds of its definition.")
