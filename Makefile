@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+RAY := $(VENV)/ray
 
 .PHONY: demo test lint format bench constraints clean
 
@@ -20,8 +21,8 @@ format: $(VENV)/.ready
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(VENV)/.ready
-	$(BIN)/python -m bench $(ARGS)
+bench: $(RAY)/.ready
+	$(BIN)/python -m bench --ray-python $(RAY)/bin/python $(ARGS)
 
 constraints: $(VENV)/.ready
 	$(BIN)/pip install --quiet uv
@@ -36,3 +37,8 @@ $(VENV)/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
 	touch $@
+
+# Ray is only the benchmark's rival, so it has an environment of its own. Without it, all else is still measured.
+$(RAY)/.ready: bench/ray-requirements.txt | $(VENV)/.ready
+	$(BIN)/python -m venv $(RAY)
+	-$(RAY)/bin/pip install --quiet --requirement $< && touch $@

@@ -7,17 +7,19 @@ from typing import Annotated
 
 import typer
 
-from bench import engine, machine, openb, packing, report, throughput
+from bench import engine, gangs, groups, machine, openb, packing, report, throughput
 from bench.findings import Findings
 from bench.suite import Sizes, Suite
 from moorage.cli.sandbox import BinariesDirectory
 from moorage.model.errors import InvalidInput, MoorageError
+from moorage.model.gangs import MAX_GANG_SIZE
 from moorage.replay.files import check_outputs, write_file
 from moorage.sandbox.binaries import UnsupportedPlatform
 
 # In running order. Throughput comes first so that the ceiling's rounds alternate with those of its rivals.
 BENCHMARKS: dict[str, Callable[[Suite], Findings]] = {
     "throughput": throughput.run,
+    "gangs": gangs.run,
     "engine": engine.run,
     "packing": packing.run,
 }
@@ -33,10 +35,15 @@ def bench(
     pods: Annotated[int, typer.Option(min=2, help="Pods that wait there.")] = _FULL.pods,
     engine_nodes: Annotated[int, typer.Option(min=1, help="Nodes for the engine alone.")] = _FULL.engine_nodes,
     seeds: Annotated[int, typer.Option(min=1, help="Arrival orders for each packing figure.")] = _FULL.seeds,
+    gang_pods: Annotated[int, typer.Option(min=2, max=MAX_GANG_SIZE, help="Pods in the gang.")] = _FULL.gang_pods,
+    group_count: Annotated[int, typer.Option("--groups", min=1, help="Placement groups in the burst.")] = _FULL.groups,
     rounds: Annotated[int, typer.Option(min=1, help="Time each subject this often, in turns, for a median.")] = 1,
     all_policies: Annotated[bool, typer.Option("--all-policies", help="Pack with binpack and spread too.")] = False,
     traces: Annotated[
         Path | None, typer.Option(metavar="DIR", envvar=openb.DIRECTORY_VARIABLE, help="The openb trace's CSV files.")
+    ] = None,
+    ray_python: Annotated[
+        Path | None, typer.Option(metavar="FILE", envvar=groups.RAY_VARIABLE, help="A Python that can import Ray.")
     ] = None,
     binaries: BinariesDirectory = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every measurement here.")] = None,
@@ -48,8 +55,12 @@ def bench(
         openb.check_directory(traces)
     if json:
         check_outputs([json], openb.files(traces) if traces else [])
-    sizes = Sizes(nodes=nodes, pods=pods, engine_nodes=engine_nodes, seeds=seeds)
-    suite = Suite(sizes, rounds=rounds, all_policies=all_policies, traces=traces, binaries=binaries)
+    sizes = Sizes(
+        nodes=nodes, pods=pods, engine_nodes=engine_nodes, seeds=seeds, gang_pods=gang_pods, groups=group_count
+    )
+    suite = Suite(
+        sizes, rounds=rounds, all_policies=all_policies, traces=traces, binaries=binaries, ray_python=ray_python
+    )
 
     outcome = report.Outcome(hardware=machine.hardware(), sizes=sizes, rounds=rounds, trials=suite.finished)
     report.print_heading(outcome)

@@ -5,20 +5,29 @@ Each audit returns a line for each fault.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 import msgspec
 from msgspec import Struct
 
-from bench.workload import POD_CPU_MILLI, POD_MEMORY_MIB, Job
+from bench.workload import BLOCK, NODES_PER_RACK, POD_CPU_MILLI, POD_MEMORY_MIB, Job
 from moorage.dialects.objects import Pod
 from moorage.replay.result import Placement
 from moorage.replay.trace import WHOLE_GPU, TraceNode, TracePod
 from moorage.sandbox.audit import Share
-from moorage.sandbox.fleet import NodeSpec
+from moorage.sandbox.fleet import RACK, NodeSpec
 
 
 class _Grant(Struct):
     containers: dict[str, list[Share]]
+
+
+class Group(Struct, frozen=True):
+    """A placement group, as its library's table shows it."""
+
+    id: str
+    state: str
+    nodes: list[str]  # By bundle.
 
 
 class _Tally:
@@ -75,6 +84,38 @@ def audit_grants(
             tally.add(share.id, "MiB", share.memory_mib, node.device_memory_mib)
             tally.add(share.id, "cores", share.cores, 100)
             tally.add(share.id, "slots", 1, node.slots)
+    return faults + tally.faults()
+
+
+def audit_gang(fleet: Sequence[NodeSpec], jobs: Sequence[Job], pods: Sequence[Pod]) -> list[str]:
+    """Besides `audit_grants`, for jobs in rank order that each fill a node: one block, and the fewest racks."""
+    faults = audit_grants(fleet, jobs, pods)
+    nodes = [node for _, _, node in _bound(fleet, jobs, pods)]
+    racks = [node.labels[RACK] for node in nodes]
+    if (blocks := len({node.labels[BLOCK] for node in nodes})) > 1:
+        faults.append(f"the gang lies in {blocks} blocks")
+    if (used := len(set(racks))) > (enough := -(-len(jobs) // NODES_PER_RACK)):
+        faults.append(f"the gang lies in {used} racks, where {enough} would hold it")
+    if (runs := len(list(groupby(racks)))) > used:
+        faults.append(f"the gang's ranks make {runs} runs in {used} racks")
+    return faults
+
+
+def audit_groups(
+    groups: Sequence[Group], *, count: int, bundles: int, bundle_cpus: int, cpus_by_node: dict[str, int]
+) -> list[str]:
+    """There are `count` groups, each is whole on one node, and no node gave out more CPUs than it has."""
+    faults, tally = [], _Tally()
+    if (distinct := len({group.id for group in groups})) != count:
+        faults.append(f"there are {distinct} groups of the {count} that were made")
+    for group in groups:
+        placed = [node for node in group.nodes if node in cpus_by_node]
+        if group.state != "CREATED" or len(placed) != bundles:
+            faults.append(f"group {group.id} is {group.state}, with {len(placed)} of its {bundles} bundles placed")
+        if len(set(placed)) > 1:
+            faults.append(f"group {group.id} lies on {len(set(placed))} nodes")
+        for node in placed:
+            tally.add(node, "CPUs", bundle_cpus, cpus_by_node[node])
     return faults + tally.faults()
 
 

@@ -17,7 +17,10 @@ IN_FLIGHT = 64
 
 
 def ceiling_subject(nodes: int, pods: int) -> Subject:
-    fleet, jobs = uniform_fleet(nodes), draw_jobs(pods)
+    return ready_made("ceiling", uniform_fleet(nodes), draw_jobs(pods))
+
+
+def ready_made(name: str, fleet: Sequence[NodeSpec], jobs: Sequence[Job]) -> Subject:
     bodies = {
         job.name: msgspec.json.encode(binding(job.name, "", node.name, {GRANT: write_grant([grant])}))
         for job, node, grant in _fill_in_order(fleet, jobs)
@@ -26,7 +29,7 @@ def ceiling_subject(nodes: int, pods: int) -> Subject:
     async def send_all(rig: Rig) -> None:
         await for_each(bodies, lambda pod: rig.client.post(PODS, pod, "binding", bodies[pod]), in_flight=IN_FLIGHT)
 
-    return Subject(name="ceiling", fleet=fleet, jobs=jobs, start=send_all)
+    return Subject(name=name, fleet=fleet, jobs=jobs, start=send_all)
 
 
 def _fill_in_order(fleet: Sequence[NodeSpec], jobs: Sequence[Job]) -> Iterator[tuple[Job, NodeSpec, Grant]]:

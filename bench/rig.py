@@ -55,6 +55,10 @@ class Rig:
         return {name: machine.usage(pid) for name, pid in self._pids.items()}
 
 
+async def _create_pods(rig: Rig, subject: "Subject") -> None:
+    await for_each(subject.jobs, lambda job: rig.client.create(PODS, subject.pod_manifest(job)))
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Subject:
     """Something that binds pods, and the cluster to try it on."""
@@ -63,6 +67,7 @@ class Subject:
     fleet: Sequence[NodeSpec]
     jobs: Sequence[Job]
     start: Callable[[Rig], Coroutine[Any, Any, None]]  # The clock runs from this call. It need not return.
+    prepare: Callable[[Rig, "Subject"], Awaitable[None]] = _create_pods  # After the nodes, and off the clock.
     node_manifest: Callable[[NodeSpec], object] = node_manifest
     pod_manifest: Callable[[Job], object] = pod_manifest
     audit: Callable[[Sequence[NodeSpec], Sequence[Job], Sequence[Pod]], list[str]] = audit_grants
@@ -84,7 +89,7 @@ async def run_trial(binaries: Binaries, subject: Subject) -> Trial:
     async with ControlPlane(binaries, controllers=False) as plane, connect(plane.kubeconfig) as client:
         rig = Rig(binaries, plane, client)
         await for_each(subject.fleet, lambda node: client.create(NODES, subject.node_manifest(node)))
-        await for_each(subject.jobs, lambda job: client.create(PODS, subject.pod_manifest(job)))
+        await subject.prepare(rig, subject)
         stopwatch = _Stopwatch(client, len(subject.jobs))
         async with _running(stopwatch.informer.run()):
             await stopwatch.informer.synced.wait()

@@ -22,6 +22,8 @@ class Sizes(Struct, frozen=True, kw_only=True):
     pods: int = 3000
     engine_nodes: int = 10_000
     seeds: int = 10
+    gang_pods: int = 1024
+    groups: int = 500
 
 
 @dataclass(slots=True)
@@ -31,6 +33,7 @@ class Suite:
     all_policies: bool = False
     traces: Path | None = None
     binaries: Path | None = None
+    ray_python: Path | None = None
     finished: list[Trial] = field(default_factory=list)
 
     def trials(self, *subjects: Subject) -> list[list[Trial]]:

@@ -4,14 +4,15 @@ import random
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.sandbox.fleet import RACK, NodeSpec
 
-GPUS_PER_NODE = 8
+GPUS_PER_NODE, NODES_PER_RACK = 8, 16
 POD_CPU_MILLI, POD_MEMORY_MIB = 1000, 4096
+BLOCK = "example.com/block"
 SHARED_FRACTION = 0.6  # Of the pods in the mixed workload.
 
-_NODES_PER_RACK = 16
 _WHOLE_COUNTS, _WHOLE_WEIGHTS = (1, 2, 4), (7, 2, 1)
 _SHARES = ((8192, 10), (20480, 25), (40960, 50))  # MiB and cores.
 _SEED = 1
@@ -34,9 +35,16 @@ def uniform_fleet(nodes: int, *, slots: int = 10) -> list[NodeSpec]:
             memory_mib=2**21,
             device_count=GPUS_PER_NODE,
             slots=slots,
-            labels={RACK: f"rack-{index // _NODES_PER_RACK:04}"},
+            labels={RACK: f"rack-{index // NODES_PER_RACK:04}"},
         )
         for index in range(nodes)
+    ]
+
+
+def fleet_in_blocks(nodes: int, *, nodes_per_block: int) -> list[NodeSpec]:
+    return [
+        replace(node, labels={**node.labels, BLOCK: f"block-{index // nodes_per_block:03}"})
+        for index, node in enumerate(uniform_fleet(nodes))
     ]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from bench import openb
+from bench import groups, openb
 from bench.ceiling import ceiling_subject
 from bench.findings import Figure, Target
 from bench.report import Outcome
@@ -23,7 +23,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def bench(*arguments):
-    env = {name: value for name, value in os.environ.items() if name != openb.DIRECTORY_VARIABLE}
+    env = {
+        name: value for name, value in os.environ.items() if name not in (openb.DIRECTORY_VARIABLE, groups.RAY_VARIABLE)
+    }
     argv = [sys.executable, "-m", "bench", *map(str, arguments)]
     return subprocess.run(argv, cwd=ROOT, env=env, capture_output=True, text=True)
 
@@ -37,12 +39,20 @@ def write_traces(directory, pods):
 
 
 def test_a_whole_run_without_the_openb_trace(binaries, tmp_path):
-    sizes = ("--nodes", 20, "--pods", 30, "--engine-nodes", 50, "--seeds", 1)
+    sizes = ("--nodes", 20, "--pods", 30, "--engine-nodes", 50, "--seeds", 1, "--gang-pods", 18, "--groups", 20)
     done = bench(*sizes, "--binaries", binaries.directory, "--json", tmp_path / "out.json")
     assert "Traceback" not in done.stderr
     outcome = json.loads((tmp_path / "out.json").read_text())
 
-    trials = outcome["trials"]
+    *trials, gang_ceiling, gang = outcome["trials"]
+    assert (gang_ceiling["subject"], gang["subject"]) == ("gang ceiling", "gang")
+    for trial in (gang_ceiling, gang):
+        assert (trial["bound"], trial["writes"]["POST pods/binding"], trial["faults"]) == (18, 18, [])
+    assert gang["writes"]["POST pods"] == 1  # Only the last member is created on the clock.
+    assert outcome["benchmarks"]["gangs"]["faults"] == []
+    assert "moorage: placement groups made ready" in done.stdout
+    assert "Not run: the comparison with Ray" in done.stdout
+
     assert [trial["subject"] for trial in trials] == ["ceiling", "kube-scheduler", "moorage", "moorage (cold cache)"]
     for trial in trials:
         assert (trial["bound"], trial["writes"]["POST pods/binding"], trial["faults"]) == (30, 30, [])
@@ -52,7 +62,7 @@ def test_a_whole_run_without_the_openb_trace(binaries, tmp_path):
 
     figures = [figure for findings in outcome["benchmarks"].values() for figure in findings["figures"]]
     verdicts = [figure["met"] for figure in figures if figure["target"]]
-    assert len(verdicts) == 7
+    assert len(verdicts) == 8
     assert len(outcome["failures"]) == verdicts.count(False) == done.stdout.count("MISSED")
     assert done.returncode == (0 if all(verdicts) else 1)
     assert "A generated trace" in done.stdout
@@ -80,6 +90,8 @@ MISTAKES = {
     "an unknown benchmark": (["speed"], "no benchmark named 'speed'"),
     "a folder without the trace": (["--traces", ROOT / "bench"], "lacks openb_node_list_gpu_node.csv"),
     "more pods than fit": (["throughput", "--nodes", 1], "Raise --nodes"),
+    "a gang that is too large": (["gangs", "--nodes", 8], "hold only 8 of the 1,024 pods"),
+    "more groups than fit": (["gangs", "--nodes", 2, "--gang-pods", 2], "hold only 54 of the 550 groups"),
     "nowhere to write": (["--json", ROOT / "bench"], "it is a directory"),
 }
 
