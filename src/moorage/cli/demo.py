@@ -70,12 +70,12 @@ async def _demonstrate_gangs(box: "Sandbox", binaries: Binaries) -> None:
     await audit.settle_gangs(box, gangs)
     # Left to itself, kubectl keeps a cache in the user's home.
     options = (f"--cache-dir={box.control_plane.directory}/kubectl-cache", f"--kubeconfig={box.kubeconfig}")
-    await _run("kubectl get gangs", (binaries.path("kubectl"), "get", "gangs", *options))
+    await _run("kubectl get gangs", [binaries.path("kubectl"), "get", "gangs", *options])
     await _show(box.kubeconfig, "why", f"gang/{waits.name}")
 
 
 async def _show(kubeconfig: Path, *arguments: str) -> None:
-    argv = (sys.executable, "-m", "moorage", *arguments, "--kubeconfig", kubeconfig)
+    argv = (sys.executable, "-m", "moorage", *arguments, "--kubeconfig", str(kubeconfig))
     await _run(" ".join(("moorage", *arguments)), argv)
 
 
