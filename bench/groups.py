@@ -90,7 +90,8 @@ def run(suite: Suite) -> Findings:
         findings.figures.append(Figure("moorage against ray", rates["moorage"] / rates["ray"], "x", TIMES_RAY))
         findings.notes.append(
             f"Ray {bursts['ray'][0].version} gets the same calls. It has one node with just enough CPUs, keeps its "
-            "groups in memory, and starts no spare workers and no dashboard. The two never run at the same time."
+            "groups in memory, and starts no spare workers and no dashboard. The two never run at the same time. "
+            "Ray slows as its node holds more groups, so a longer burst favours Moorage."
         )
     return findings
 

@@ -23,7 +23,7 @@ class Sizes(Struct, frozen=True, kw_only=True):
     engine_nodes: int = 10_000
     seeds: int = 10
     gang_pods: int = 1024
-    groups: int = 500
+    groups: int = 200
 
 
 @dataclass(slots=True)

@@ -91,7 +91,7 @@ MISTAKES = {
     "a folder without the trace": (["--traces", ROOT / "bench"], "lacks openb_node_list_gpu_node.csv"),
     "more pods than fit": (["throughput", "--nodes", 1], "Raise --nodes"),
     "a gang that is too large": (["gangs", "--nodes", 8], "hold only 8 of the 1,024 pods"),
-    "more groups than fit": (["gangs", "--nodes", 2, "--gang-pods", 2], "hold only 54 of the 550 groups"),
+    "more groups than fit": (["gangs", "--nodes", 2, "--gang-pods", 2], "hold only 54 of the 250 groups"),
     "nowhere to write": (["--json", ROOT / "bench"], "it is a directory"),
 }
 
