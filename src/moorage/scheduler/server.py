@@ -1,26 +1,12 @@
 """Health probes and metrics over HTTP."""
 
-import errno
-import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from moorage.model.errors import InvalidInput, MoorageError
+from moorage.scheduler.http.listening import parse_address, serving
 from moorage.scheduler.service import Scheduler
 
-log = logging.getLogger(__name__)
-
-DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 9395
-
-
-def parse_address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not (host and port.isascii() and port.isdecimal() and int(port) < 2**16):
-        raise InvalidInput(f"{text!r} is not an address to listen on. Write HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}.")
-    return host.strip("[]"), int(port)
+__all__ = ["build_app", "parse_address", "serving"]
 
 
 def build_app(scheduler: Scheduler) -> web.Application:
@@ -44,22 +30,3 @@ def build_app(scheduler: Scheduler) -> web.Application:
     routes = {"/healthz": alive, "/readyz": ready, "/leader": leading, "/metrics": metrics}
     app.add_routes([web.get(path, handler) for path, handler in routes.items()])
     return app
-
-
-@asynccontextmanager
-async def serving(app: web.Application, address: tuple[str, int] | None) -> AsyncIterator[None]:
-    """With no address, any free loopback port will do if the usual one is taken, say by another replica."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    host, port = address or (DEFAULT_HOST, DEFAULT_PORT)
-    try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            if address or error.errno != errno.EADDRINUSE:
-                raise MoorageError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-            await web.TCPSite(runner, host, 0).start()
-        log.info("serving probes and metrics", extra={"address": f"{host}:{runner.addresses[0][1]}"})
-        yield
-    finally:
-        await runner.cleanup()

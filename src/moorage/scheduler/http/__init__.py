@@ -1,0 +1,1 @@
+"""What the scheduler's HTTP servers share: listening, certificates and reading bodies."""
