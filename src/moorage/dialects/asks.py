@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 from moorage.dialects import objects, quantity
+from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.resources import containers
-from moorage.dialects.vendors import SHARE_RESOURCES, VENDORS, Vendor
+from moorage.dialects.vendors import Vendor
 from moorage.model.devices import ANY_DEVICE, MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES, Ask, DeviceSelector, Role
 from moorage.model.errors import InvalidInput
 from moorage.model.nodes import MIB
@@ -16,14 +17,14 @@ DEVICE_MODELS = "moorage.dev/device-models"
 _MOST_CORES_ACCEPTED = 1000
 
 
-def read_asks(pod: objects.Pod) -> tuple[Ask, ...]:
+def read_asks(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> tuple[Ask, ...]:
     asks = []
     for container, role in containers(pod.spec):
         if not container.resources:
             continue
         amounts = container.resources.requests | container.resources.limits
-        sizes_a_share = not SHARE_RESOURCES.isdisjoint(amounts)
-        for vendor in VENDORS:
+        sizes_a_share = not catalog.share_resources.isdisjoint(amounts)
+        for vendor in catalog.vendors:
             if vendor.count not in amounts and not (sizes_a_share and vendor.memory):
                 continue
             try:

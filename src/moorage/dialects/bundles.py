@@ -8,8 +8,9 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from moorage.dialects import objects, quantity
+from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.pods import read_request
-from moorage.dialects.vendors import NVIDIA, VENDORS
+from moorage.dialects.vendors import Vendor
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import Bundle
 from moorage.model.nodes import CPU, MAX_AMOUNT, PODS
@@ -18,9 +19,6 @@ from moorage.model.rules import NODE_NAME_KEY, Operator, Requirement
 NODE_ID_LABEL_KEY = "ray.io/node-id"
 
 _CONTAINER = "main"
-_GPU = next(vendor for vendor in VENDORS if vendor.kind == NVIDIA)
-_ALIASES = {"CPU": CPU, "GPU": _GPU.count}
-_UNLIMITED = frozenset({PODS, *(vendor.count for vendor in VENDORS)})
 _WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = re.compile(rf"{_DNS_PART}(?:\.{_DNS_PART})*")
@@ -35,17 +33,19 @@ def read_bundle(
     *,
     resources_field: str = "resources",
     selector_field: str = "labelSelector",
+    catalog: Catalog = DEFAULT_CATALOG,
 ) -> Bundle:
     """Equal bundles are one object. The text of an error starts with one of the two fields' names."""
-    container = objects.Container(_CONTAINER, objects.Resources(limits=_quantities(resources, resources_field)))
+    limits = _quantities(resources, resources_field, catalog.nvidia)
+    container = objects.Container(_CONTAINER, objects.Resources(limits=limits))
     spec = objects.PodSpec(containers=(container,), tolerations=tolerations)
     try:
-        request = read_request(objects.Pod(objects.Metadata(), spec))
+        request = read_request(objects.Pod(objects.Metadata(), spec), catalog)
     except InvalidInput as error:
         raise InvalidInput(f"{resources_field} {str(error).removeprefix(f'container {_CONTAINER!r} ')}") from None
     requirements = [_requirement(key, text, selector_field) for key, text in selector.items()]
     rules = replace(request.rules, selector=tuple(sorted(requirements, key=lambda requirement: requirement.key)))
-    limited = frozenset(name for name, _ in request.resources) - _UNLIMITED
+    limited = frozenset(name for name, _ in request.resources if name != PODS and name not in catalog.kinds_by_resource)
     return _first_equal(Bundle(replace(request, rules=rules), limited))
 
 
@@ -65,13 +65,13 @@ def _first_equal(bundle: Bundle) -> Bundle:
     return bundle
 
 
-def _quantities(resources: Mapping[str, object], field: str) -> objects.Quantities:
+def _quantities(resources: Mapping[str, object], field: str, gpu: Vendor) -> objects.Quantities:
     quantities: objects.Quantities = {}
     written: dict[str, str] = {}
     for key, value in resources.items():
         if not is_label_key(key):
             raise InvalidInput(f"{field} has the key {key!r}. Use CPU, GPU, memory or a Kubernetes resource's name.")
-        name = _ALIASES.get(key, key)
+        name = {"CPU": CPU, "GPU": gpu.count}.get(key, key)
         if name == PODS:
             raise InvalidInput(f"{field}.{key} cannot be reserved. Remove it: each bundle holds one pod slot.")
         if name in written:
@@ -82,15 +82,15 @@ def _quantities(resources: Mapping[str, object], field: str) -> objects.Quantiti
             quantities[name] = text
     if not quantities:
         raise InvalidInput(f"{field} reserves nothing. Give at least one amount above 0.")
-    gpus = quantity.parse(quantities.get(_GPU.count, 0))
+    gpus = quantity.parse(quantities.get(gpu.count, 0))
     if gpus.denominator == 1:
         return quantities
     if gpus > 1:
         raise InvalidInput(
-            f"{field}.{written[_GPU.count]} is {quantities[_GPU.count]}. Use a whole number, or a fraction below 1."
+            f"{field}.{written[gpu.count]} is {quantities[gpu.count]}. Use a whole number, or a fraction below 1."
         )
     percent = math.ceil(gpus * 100)
-    return {_GPU.memory_percent: percent, _GPU.cores: percent, **quantities, _GPU.count: 1}
+    return {gpu.memory_percent: percent, gpu.cores: percent, **quantities, gpu.count: 1}
 
 
 def _quantity(name: str, value: object, field: str) -> str:

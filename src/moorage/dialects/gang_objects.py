@@ -11,6 +11,7 @@ from msgspec import Meta, Raw, field
 
 from moorage.dialects import objects
 from moorage.dialects.bundles import NODE_ID_LABEL_KEY, is_label_key, read_bundle
+from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.writes import Body, clipped
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import (
@@ -87,7 +88,7 @@ class _Status(objects.Wire):
     planning_ms: float = 0
 
 
-def read_group(gang: GangObject) -> GangSpec:
+def read_group(gang: GangObject, catalog: Catalog = DEFAULT_CATALOG) -> GangSpec:
     """A placement group's spec. Raises InvalidInput, naming the field."""
     spec = gang.spec
     written = _decode(spec.bundles, list[Raw], "spec.bundles") or []
@@ -98,7 +99,7 @@ def read_group(gang: GangObject) -> GangSpec:
     bundles = []
     for index, raw in enumerate(written):
         try:
-            bundles.append(_bundle(bytes(raw), tolerations))
+            bundles.append(_bundle(bytes(raw), tolerations, catalog))
         except InvalidInput as error:
             raise InvalidInput(f"spec.bundles[{index}]{error}") from None
     repair_seconds = _decode(spec.repair_seconds, float, "spec.repairSeconds")
@@ -203,7 +204,7 @@ def _read_seat(text: str, index: int) -> SavedSeat:
 
 
 @lru_cache(maxsize=4096)
-def _bundle(raw: bytes, tolerations: bytes) -> Bundle:
+def _bundle(raw: bytes, tolerations: bytes, catalog: Catalog) -> Bundle:
     """The text of an error follows the bundle's own path."""
     written = _decode(raw, WrittenBundle, "") or WrittenBundle()
     return read_bundle(
@@ -212,6 +213,7 @@ def _bundle(raw: bytes, tolerations: bytes) -> Bundle:
         _tolerations(tolerations),
         resources_field=".resources",
         selector_field=".labelSelector",
+        catalog=catalog,
     )
 
 

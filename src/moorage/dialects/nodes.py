@@ -4,14 +4,15 @@ import sys
 from collections.abc import Collection
 
 from moorage.dialects import native, objects, quantity
-from moorage.dialects.vendors import VENDORS, Vendor
+from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
+from moorage.dialects.vendors import Vendor
 from moorage.model.devices import MAX_DEVICES, Device
 from moorage.model.errors import InvalidInput
 from moorage.model.nodes import MAX_AMOUNT, Node
 from moorage.model.rules import Taint
 from moorage.model.wiring import Wiring
 
-_KINDS_BY_RESOURCE = {vendor.count: vendor.kind for vendor in VENDORS}
+_KINDS_BY_RESOURCE = {vendor.count: vendor.kind for vendor in DEFAULT_CATALOG.vendors}
 _CURE = f"Restore the annotation {native.INVENTORY}, or run a device plugin that counts whole devices"
 
 _Count = tuple[str, int]  # A resource, and how much of it is allocatable.
@@ -20,7 +21,7 @@ _Count = tuple[str, int]  # A resource, and how much of it is allocatable.
 class NodeReader:
     """Reads nodes as they change, and remembers whose allocatable counts slots in case an inventory is lost."""
 
-    def __init__(self) -> None:
+    def __init__(self, catalog: Catalog = DEFAULT_CATALOG) -> None:
         self._slots: dict[str, tuple[str, list[_Count]]] = {}  # By name, with the uid.
 
     def read(self, node: objects.Node) -> Node:
@@ -43,7 +44,7 @@ class NodeReader:
         self._slots.pop(name, None)
 
 
-def read_node(node: objects.Node, known_slots: Collection[_Count] = ()) -> Node:
+def read_node(node: objects.Node, known_slots: Collection[_Count] = (), catalog: Catalog = DEFAULT_CATALOG) -> Node:
     """A node whose inventory is unreadable or lost has no devices and says why. Raises only for bad resources."""
     allocatable = {
         sys.intern(name): min(quantity.amount(name, text), MAX_AMOUNT) for name, text in node.status.allocatable.items()
@@ -71,7 +72,7 @@ def _read_devices(
     if (inventory := metadata.annotations.get(native.INVENTORY)) is not None:
         return native.read_inventory(inventory)
     devices: list[Device] = []
-    for vendor in VENDORS:
+    for vendor in filter(lambda vendor: vendor.model_label, DEFAULT_CATALOG.vendors):
         count = allocatable.get(vendor.count, 0)
         if sign := _sign_of_slots(vendor, count, metadata.labels, known_slots):
             raise InvalidInput(f"it has no inventory, and allocatable {vendor.count} is {count:,}, {sign}. {_CURE}")

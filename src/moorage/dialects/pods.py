@@ -4,9 +4,9 @@ import msgspec
 
 from moorage.dialects import native, objects, quantity
 from moorage.dialects.asks import read_asks
+from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.resources import containers, host_ports, node_resources
 from moorage.dialects.rules import read_rules
-from moorage.dialects.vendors import VENDORS
 from moorage.model.devices import Grant, Role
 from moorage.model.errors import InvalidInput
 from moorage.model.nodes import MAX_AMOUNT
@@ -28,10 +28,10 @@ class _BarePod(objects.Wire):
     status: _BareStatus | None = None
 
 
-def read_request(pod: objects.Pod) -> Request:
+def read_request(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Request:
     """Raises InvalidInput, with the cure, for a pod that no change to the cluster could make placeable."""
-    asks = read_asks(pod)
-    resources = node_resources(pod)
+    asks = read_asks(pod, catalog)
+    resources = node_resources(pod, catalog)
     for name, amount in resources.items():
         if amount > MAX_AMOUNT:
             raise InvalidInput(f"the request for {name} is larger than any node can be. Check its unit.")
@@ -44,14 +44,16 @@ def read_request(pod: objects.Pod) -> Request:
     )
 
 
-def read_booking(pod: objects.Pod) -> Booking:
+def read_booking(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Booking:
     """Never raises: whatever cannot be read is booked as possibly in use."""
     node, name = pod.spec.node_name, f"pod {pod.metadata.namespace}/{pod.metadata.name}"
     try:
-        resources = node_resources(pod)
+        resources = node_resources(pod, catalog)
     except InvalidInput as error:
         return Booking(node=node, doubt=f"{name} cannot be read ({error})", closes_node=True)
-    counts = tuple((vendor.kind, resources[vendor.count]) for vendor in VENDORS if vendor.count in resources)
+    counts = tuple(
+        (vendor.kind, resources[vendor.count]) for vendor in DEFAULT_CATALOG.vendors if vendor.count in resources
+    )
     grants: tuple[Grant, ...] = ()
     doubt = ""
     try:
@@ -100,7 +102,7 @@ def _read_grants(pod: objects.Pod, text: str) -> tuple[Grant, ...]:
     for container, role in containers(pod.spec):
         held = shares.pop(container.name, ())
         amounts = container.resources.requests | container.resources.limits if container.resources else {}
-        asked = sum(quantity.amount(v.count, amounts[v.count]) for v in VENDORS if v.count in amounts)
+        asked = sum(quantity.amount(v.count, amounts[v.count]) for v in DEFAULT_CATALOG.vendors if v.count in amounts)
         if (named := len({share.device for share in held})) < asked:
             raise InvalidInput(
                 f"annotation {native.GRANT} names {named} of the {asked} devices of container {container.name!r}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from moorage.dialects import objects, quantity
-from moorage.dialects.vendors import SHARE_RESOURCES
+from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.model.devices import Role
 from moorage.model.nodes import CPU, MEMORY, PODS
 from moorage.model.rules import HostPort
@@ -17,23 +17,23 @@ def containers(spec: objects.PodSpec) -> Iterator[tuple[objects.Container, Role]
         yield container, Role.APP
 
 
-def node_resources(pod: objects.Pod) -> dict[str, int]:
+def node_resources(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> dict[str, int]:
     """The pod's peak of each resource, its overhead and its pod slot. Shares of devices are not node resources."""
     running: dict[str, int] = {}
     starting: dict[str, int] = {}
     for container, role in containers(pod.spec):
-        wanted = _requests(container.resources)
+        wanted = _requests(container.resources, catalog)
         if role is Role.INIT:
             _raise_to(starting, {name: amount + running.get(name, 0) for name, amount in wanted.items()})
             continue
-        for name, amount in _while_resizing(pod, container.name, wanted).items():
+        for name, amount in _while_resizing(pod, container.name, wanted, catalog).items():
             running[name] = running.get(name, 0) + amount
     _raise_to(running, starting)
     if pod.spec.resources:
-        for name, amount in _amounts(pod.spec.resources.requests).items():
+        for name, amount in _amounts(pod.spec.resources.requests, catalog).items():
             if name in (CPU, MEMORY) or name.startswith("hugepages-"):
                 running[name] = amount
-    for name, amount in _amounts(pod.spec.overhead).items():
+    for name, amount in _amounts(pod.spec.overhead, catalog).items():
         running[name] = running.get(name, 0) + amount
     running[PODS] = 1
     return {name: amount for name, amount in sorted(running.items()) if amount}
@@ -49,21 +49,21 @@ def host_ports(spec: objects.PodSpec) -> tuple[HostPort, ...]:
     )
 
 
-def _requests(resources: objects.Resources | None) -> dict[str, int]:
+def _requests(resources: objects.Resources | None, catalog: Catalog) -> dict[str, int]:
     # The API server fills missing requests from limits, but only once a pod is stored.
-    return _amounts(resources.limits | resources.requests) if resources else {}
+    return _amounts(resources.limits | resources.requests, catalog) if resources else {}
 
 
-def _amounts(quantities: objects.Quantities) -> dict[str, int]:
-    return {name: quantity.amount(name, text) for name, text in quantities.items() if name not in SHARE_RESOURCES}
+def _amounts(quantities: objects.Quantities, catalog: Catalog) -> dict[str, int]:
+    return {name: quantity.amount(name, text) for name, text in quantities.items() if not catalog.sizes_a_share(name)}
 
 
-def _while_resizing(pod: objects.Pod, container: str, wanted: dict[str, int]) -> dict[str, int]:
+def _while_resizing(pod: objects.Pod, container: str, wanted: dict[str, int], catalog: Catalog) -> dict[str, int]:
     """Until a resize is done, a container holds the larger of its old and new sizes."""
     for status in (*pod.status.container_statuses, *pod.status.init_container_statuses):
         if status.name == container and status.resources:
-            held = _amounts(status.resources.requests)
-            _raise_to(held, _amounts(status.allocated_resources))
+            held = _amounts(status.resources.requests, catalog)
+            _raise_to(held, _amounts(status.allocated_resources, catalog))
             pending = pod.condition("PodResizePending")
             if pending and pending.reason == "Infeasible":
                 return wanted | held

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from moorage.dialects import objects
+from moorage.dialects.catalog import Catalog
 from moorage.dialects.gangs.claims import Claim
 from moorage.dialects.gangs.owners import OwnerKey, OwnerKind, Owners
 from moorage.dialects.gangs.topologies import shared_annotations
@@ -50,11 +51,11 @@ class _Facts(Struct, frozen=True):
     inherited: dict[str, str]
 
 
-def _distil(owner: LeaderWorkerSet) -> _Facts:
+def _distil(owner: LeaderWorkerSet, catalog: Catalog) -> _Facts:
     templates = owner.spec.leader_worker_template
     leader, worker = templates.leader_template, templates.worker_template
     try:
-        follower = read_request(objects.Pod(worker.metadata, worker.spec)) if worker.spec else None
+        follower = read_request(objects.Pod(worker.metadata, worker.spec), catalog) if worker.spec else None
     except InvalidInput:  # Its workers will say so themselves, and groups of an earlier revision are not at fault.
         follower = None
     return _Facts(follower, shared_annotations((leader.metadata.annotations, worker.metadata.annotations)))
@@ -67,6 +68,7 @@ KIND = OwnerKind(
     plural="leaderworkersets",
     type=LeaderWorkerSet,
     distil=_distil,
+    reads_requests=True,
 )
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.model.errors import InvalidInput
 
 
@@ -20,7 +21,9 @@ class OwnerKind(Struct, frozen=True, kw_only=True):
     version: str
     plural: str
     type: type[Any]  # A wire Struct with `metadata`.
-    distil: Callable[[Any], object]  # Facts that compare by value, or None if no gang depends on the object.
+    # Gives facts that compare by value, or None if no gang depends on the object.
+    distil: Callable[..., object]
+    reads_requests: bool = False  # `distil` takes the catalog after the object.
 
     def key(self, namespace: str, name: str) -> OwnerKey:
         return OwnerKey(self.noun, namespace, name)
@@ -35,14 +38,17 @@ class Fault(Struct, frozen=True):
 class Owners:
     """Each change returns the object's key if declarations that depend on it must be read again."""
 
-    def __init__(self, installed: Callable[[OwnerKind], bool] = lambda kind: True) -> None:
+    def __init__(
+        self, installed: Callable[[OwnerKind], bool] = lambda kind: True, catalog: Catalog = DEFAULT_CATALOG
+    ) -> None:
+        self._catalog = catalog
         self.installed = installed
         self._facts: dict[OwnerKey, object] = {}
 
     def apply(self, kind: OwnerKind, obj: Any) -> OwnerKey | None:
         key = kind.key(obj.metadata.namespace, obj.metadata.name)
         try:
-            return self._store(key, kind.distil(obj))
+            return self._store(key, kind.distil(obj, self._catalog) if kind.reads_requests else kind.distil(obj))
         except InvalidInput as error:
             return self._store(key, Fault(f"in the {kind.noun} {key.name}, {error}"))
 
