@@ -10,8 +10,8 @@ import typer
 
 from moorage.model.errors import MoorageError
 
-# Each is a module of this package with a function of the same name.
-COMMANDS = ("scheduler", "status", "why", "crds", "sandbox", "demo", "replay")
+# Each is a module of this package with a function of the same name, spelt with underscores.
+COMMANDS = ("scheduler", "status", "why", "crds", "webhook-config", "sandbox", "demo", "replay")
 _EXTRA_MODULES = {"cryptography", "numba", "numpy", "prometheus_client", "rattler", "uvloop"}
 
 
@@ -33,7 +33,8 @@ def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
     for name in commands:
-        app.command(name)(getattr(importlib.import_module(f"moorage.cli.{name}"), name))
+        module = name.replace("-", "_")
+        app.command(name)(getattr(importlib.import_module(f"moorage.cli.{module}"), module))
     return app
 
 

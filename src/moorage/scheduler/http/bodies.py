@@ -1,8 +1,15 @@
 """Reading a request's body without letting the sender choose how much memory that takes."""
 
+from array import array
+from itertools import accumulate
+
 from aiohttp import hdrs, web
 
+from moorage.model.errors import InvalidInput
+
 _MIB = 2**20
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # As signed bytes: one level down, or one up.
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 async def read_body(request: web.Request, limit_bytes: int) -> bytes:
@@ -22,6 +29,14 @@ async def read_body(request: web.Request, limit_bytes: int) -> bytes:
     except (web.RequestPayloadError, ConnectionError):
         raise web.HTTPBadRequest(text="The body was cut short or badly framed.\n") from None
     return b"".join(chunks)
+
+
+def check_nesting(body: bytes, deepest: int) -> None:
+    """Refuses JSON that is nested too deeply for a decoder's stack. Takes linear time, whatever the bytes are."""
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    outside_strings = b"".join(unescaped.split(b'"')[::2])
+    if max(accumulate(array("b", outside_strings.translate(_STEPS, _NOT_BRACKETS))), default=0) > deepest:
+        raise InvalidInput(f"The body is nested more deeply than the limit of {deepest} levels.")
 
 
 def _too_large(limit_bytes: int) -> web.HTTPException:

@@ -1,0 +1,47 @@
+"""`moorage webhook-config`"""
+
+import ssl
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import yaml
+
+from moorage.dialects.admission.configuration import configuration, service_target, url_target
+from moorage.dialects.catalog import DEFAULT_CATALOG
+from moorage.model.errors import InvalidInput
+
+
+def webhook_config(
+    service: Annotated[
+        str | None,
+        typer.Option(metavar="NS/NAME[:PORT]", help="The Service in front of the webhook. The port defaults to 443."),
+    ] = None,
+    url: Annotated[str | None, typer.Option(help="Where the webhook is, if no Service is in front of it.")] = None,
+    ca_file: Annotated[
+        Path | None, typer.Option(help="The CA of the webhook's certificate. Leave it out if a tool injects it.")
+    ] = None,
+) -> None:
+    """Print the MutatingWebhookConfiguration, for `kubectl apply -f -`."""
+    if service is not None and url is None:
+        target = service_target(service)
+    elif url is not None and service is None:
+        target = url_target(url)
+    else:
+        raise InvalidInput("say where the webhook is with either --service or --url.")
+    catalog = DEFAULT_CATALOG
+    manifest = configuration(catalog, target, _read_ca(ca_file) if ca_file else b"")
+    print(yaml.safe_dump(manifest, sort_keys=False, width=120), end="")
+
+
+def _read_ca(path: Path) -> bytes:
+    try:
+        bundle = path.read_bytes()
+        if b"PRIVATE KEY-----" in bundle:
+            raise InvalidInput(f"{path} holds a private key, which must not be published. Give the certificate alone.")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except ssl.SSLError:
+        raise InvalidInput(f"{path} is not a certificate in PEM form.") from None
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+    return bundle
