@@ -13,6 +13,7 @@ from tests.support.gangs import (
     RACK,
     group,
     member,
+    owned,
     rack,
     remove,
     status,
@@ -82,7 +83,7 @@ class Users:
     def reconcile(self):
         remove(self.world, *terminating(self.world))
         for name, (size, build) in self.gangs.items():
-            self.world.add(*(build() for _ in range(size - len(self.pods(name)))))
+            self.world.add(*(owned(build()) for _ in range(size - len(self.pods(name)))))
 
 
 @pytest.mark.parametrize("seed", range(12))

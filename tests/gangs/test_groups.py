@@ -1,5 +1,5 @@
 from moorage.dialects.gang_objects import CREATOR_LABEL
-from moorage.kube.resources import GANGS, LEASES, NODES
+from moorage.kube.resources import GANGS, LEASES, NODES, PODS
 from tests.support.gangs import group, in_state, remove, seats, status, tenant, terminating
 from tests.support.manifests import node, pod
 from tests.support.tables import cases
@@ -151,3 +151,32 @@ async def test_a_bad_group_says_which_field_and_stops_no_other(world):
     await created(world, group("good", {"CPU": 3}), node("n", cpu=4))
     await world.until(lambda: "spec.bundles[1].resources.CPU" in status(world, "bad").get("message", ""))
     await world.until(lambda: seats(world, "garbled") == ["n"])
+
+
+@simulated
+async def test_a_bundle_stays_with_its_pod_through_an_outage_and_moves_once_that_is_evicted(world):
+    unreachable = [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]
+    await created(world, group("g", {"GPU": 1}), node("a"))
+    world.add(tenant("g", "p", 1))
+    await world.bound("p")
+    world.add(node("b"))
+    for taints, state in ((unreachable, "RESCHEDULING"), ([], "CREATED"), (unreachable, "RESCHEDULING")):
+        world.edit(NODES, "a", "spec", taints=taints)
+        await in_state(world, "g", state)
+        assert seats(world, "g") == ["a"]
+    world.edit(PODS, "p", "metadata", deletionTimestamp="2030-01-01T00:00:00Z")
+    await world.until(lambda: seats(world, "g") == ["b"])
+
+
+@simulated
+async def test_editing_a_group_or_its_pods_label_neither_moves_nor_deletes_anything(world):
+    await created(world, group("g", {"GPU": 1}), node("a"))
+    world.add(tenant("g", "p", 1))
+    await world.bound("p")
+    world.add(node("b"))
+    world.edit(GANGS, "g", "spec", tolerations=[{"operator": "Exists"}])
+    await world.pass_time(5)
+    assert seats(world, "g") == ["a"]
+    world.edit(PODS, "p", "metadata", labels={"moorage.dev/gang": "another"})
+    await world.pass_time(5)
+    assert terminating(world) == []

@@ -7,6 +7,7 @@ from tests.support.gangs import (
     in_state,
     member,
     nodes_of,
+    owned,
     rack,
     remove,
     seats,
@@ -22,12 +23,12 @@ BROKEN = [{"key": "broken", "effect": "NoSchedule"}]
 
 
 def replacement(name, size=2, **fields):
-    return member("g", name, size, topology=IN_ONE_RACK, **fields)
+    return owned(member("g", name, size, topology=IN_ONE_RACK, **fields))
 
 
 async def running_gang(world, *nodes, size=2, **fields):
     world.audit_every_change()
-    world.add(*nodes, *gang("g", size, topology=IN_ONE_RACK, **fields))
+    world.add(*nodes, *map(owned, gang("g", size, topology=IN_ONE_RACK, **fields)))
     leader = await world.start()
     await in_state(world, "g", "CREATED")
     return leader
@@ -172,3 +173,72 @@ async def test_groups_with_no_repair_time_wait_for_ever(world):
     await world.pass_time(3600)
     assert [status(world, name)["placed"] for name in "ab"] == [1, 1]
     assert terminating(world) == []
+
+
+@simulated
+async def test_room_for_a_member_that_is_not_replaced_yet_survives_a_change_of_leader(world):
+    leader = await running_gang(world, *rack("a", 2))
+    world.add(pod("other", 8))
+    remove(world, "g-1")
+    await in_state(world, "g", "RESCHEDULING")
+    await leader.kill()
+    await world.start("b")
+    await world.waiting("other")
+    await world.pass_time(60)
+    world.add(replacement("g-2"))
+    await world.bound("g-2", within=1)
+
+
+@simulated
+async def test_pods_that_nothing_would_replace_are_not_deleted_for_a_move(world):
+    world.add(*rack("a", 2), *rack("b", 3), *gang("g", 2, topology=IN_ONE_RACK))
+    await world.start()
+    world.api.remove(NODES, await world.bound("g-1"))
+    remove(world, "g-1")
+    world.add(member("g", "g-2", 2, topology=IN_ONE_RACK))
+    await world.pass_time(900)
+    assert (terminating(world), status(world, "g")["state"]) == ([], "RESCHEDULING")
+
+
+@simulated
+async def test_a_deleted_pod_is_first_marked_as_disrupted(world):
+    await two_broken_groups(world, repairSeconds=1)
+    [name] = await world.until(lambda: terminating(world))
+    conditions = {condition["type"]: condition for condition in world.api.get(PODS, name)["status"]["conditions"]}
+    assert "gives way to placement group" in conditions["DisruptionTarget"]["message"]
+
+
+@simulated
+async def test_a_stray_pod_that_disagrees_disturbs_no_running_member(world):
+    world.add(*rack("a", 3))
+    leader = await world.start()
+    leader.wire.latency = 0.1
+    world.add(*gang("g", 2, topology=IN_ONE_RACK))
+    await world.until(lambda: world.placements())
+    world.add(replacement("stray", 3))
+    assert (await world.waiting("stray", "gang-size is 2 and 3"))[0] == "InvalidRequest"
+    await world.pass_time(60)
+    assert (status(world, "g")["state"], terminating(world)) == ("CREATED", [])
+    remove(world, "g-0")
+    await in_state(world, "g", "RESCHEDULING")
+
+
+@simulated
+async def test_the_last_member_of_a_run_is_replaced_alone_but_a_second_wave_starts_whole(world):
+    world.add(*rack("a", 2), *gang("g", 2))
+    await world.start()
+    await in_state(world, "g", "CREATED")
+    succeed(world, "g-0")
+    await world.pass_time(1)
+    remove(world, "g-1")
+    await world.pass_time(10)
+    world.add(member("g", "g-2", 2))
+    await world.bound("g-2", within=1)
+
+    succeed(world, "g-2")
+    world.add(pod("other", 8))
+    await world.bound("other")
+    for name in ("g-3", "g-4"):
+        world.add(member("g", name, 2))
+        await world.pass_time(5)
+    await world.waiting("g-3", "needs 2 nodes")

@@ -269,3 +269,32 @@ async def test_a_lost_answer_about_the_gang_object_does_no_harm(world, method):
     leader.wire.lose_answer(method=method, path="/gangs")
     world.add(*gang("g", 2))
     await in_state(world, "g", "CREATED", within=5)
+
+
+@simulated
+async def test_each_wave_of_an_indexed_job_with_its_own_size_starts_whole_and_the_last_may_be_short(world):
+    def wave(succeeded, *indexes):
+        spec = {"completionMode": "Indexed", "parallelism": 2, "completions": 5}
+        world.api.put(JOBS, {"metadata": {"name": "w", "uid": "w"}, "spec": spec, "status": {"succeeded": succeeded}})
+        for index in indexes:
+            manifest = member(
+                "w", f"w-{index}", 2, annotations={"batch.kubernetes.io/job-completion-index": str(index)}
+            )
+            owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "w", "uid": "w", "controller": True}
+            manifest["metadata"]["ownerReferences"] = [owner]
+            world.add(manifest)
+
+    world.add(*rack("r", 2))
+    await world.start()
+    wave(0, 0, 1)
+    await world.bound("w-1")
+    succeed(world, "w-0", "w-1")
+    world.add(pod("other", 8))
+    await world.bound("other")
+    wave(2, 2, 3)
+    await world.waiting("w-2", "needs 2 nodes")
+    remove(world, "other")
+    await world.bound("w-3")
+    succeed(world, "w-2", "w-3")
+    wave(4, 4)
+    await world.bound("w-4")

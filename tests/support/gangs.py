@@ -63,3 +63,8 @@ def remove(world, *names):
 def succeed(world, *names):
     for name in names:
         world.edit(PODS, name, "status", phase="Succeeded")
+
+
+def owned(manifest):
+    manifest["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "o", "uid": "o", "controller": True}]
+    return manifest

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Raw, field
 
 from moorage.dialects import objects
-from moorage.dialects.bundles import NODE_ID_LABEL_KEY, is_label_key, read_bundle
+from moorage.dialects.bundles import NODE_ID_LABEL_KEY, is_dns_name, is_label_key, read_bundle
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.writes import Body, clipped
 from moorage.model.errors import InvalidInput
@@ -105,6 +105,8 @@ def read_group(gang: GangObject, catalog: Catalog = DEFAULT_CATALOG) -> GangSpec
     repair_seconds = _decode(spec.repair_seconds, float, "spec.repairSeconds")
     if repair_seconds is not None and not 0 <= repair_seconds < math.inf:
         raise InvalidInput(f"spec.repairSeconds is {repair_seconds:g}. Use 0 or more, or leave it out for never.")
+    if spec.lease and not is_dns_name(spec.lease):
+        raise InvalidInput(f"spec.lease is {spec.lease!r}, which no Lease can be called.")
     return GangSpec(
         minimum=len(bundles),
         topology=_topology(bytes(spec.topology)),

@@ -92,11 +92,16 @@ class ContainerPort(Wire, rename={"host_port": "hostPort", "host_ip": "hostIP"})
     protocol: str = "TCP"
 
 
+class SecurityContext(Wire):
+    privileged: bool | None = None
+
+
 class Container(Wire):
     name: str = ""
     resources: Resources | None = None
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    security_context: SecurityContext | None = None
 
 
 class Named(Wire):
@@ -109,6 +114,8 @@ class PodSpec(Wire):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int = 0
+    priority_class_name: str = ""
+    active_deadline_seconds: int | None = None
     scheduling_gates: tuple[Named, ...] = ()
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None

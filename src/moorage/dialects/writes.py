@@ -11,6 +11,7 @@ SCHEDULED = "PodScheduled"
 UNSCHEDULABLE = "Unschedulable"
 INVALID_REQUEST = "InvalidRequest"
 UNSUPPORTED_RULE = "UnsupportedRule"
+QUOTA_EXCEEDED = "QuotaExceeded"
 WAITING_FOR_GANG = "WaitingForGang"
 SCHEDULER_ERROR = "SchedulerError"
 
@@ -51,6 +52,11 @@ def waiting_patch(waiting: Waiting, resource_version: str, since: datetime | Non
     if since:
         condition["lastTransitionTime"] = timestamp(since)
     return {"metadata": {"resourceVersion": resource_version}, "status": {"conditions": [condition]}}
+
+
+def disruption_patch(uid: str, reason: str, message: str, now: datetime) -> Body:
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}
+    return {"metadata": {"uid": uid}, "status": {"conditions": [condition | {"lastTransitionTime": timestamp(now)}]}}
 
 
 def warning_event(namespace: str, name: str, uid: str, reason: str, message: str, source: str, now: datetime) -> Body:

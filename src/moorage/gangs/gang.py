@@ -13,11 +13,13 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from moorage.model.gangs import Declaration, GangSpec, Obstacle, State
+from moorage.model.quotas import Account
 from moorage.model.requests import Booking, Request
 from moorage.planning.planner import Problem
 
 Key = tuple[str, str]  # Namespace and name.
 Order = tuple[int, str, int]  # The least goes first: by priority, then age, then arrival.
+_BUNDLE_SCOPES = (("NotTerminating", ""), ("NotBestEffort", ""))
 
 
 class Verdict(Struct, frozen=True):
@@ -37,6 +39,7 @@ class Member:
     order: Order
     declaration: Declaration
     request: Request | None  # None if it cannot be placed as written.
+    account: Account
     owner: str = ""  # Its controller's uid.
     node: str = ""  # Also while its bind is under way.
     binding: bool = False
@@ -81,6 +84,7 @@ class Gang:
     verdict: Verdict = NO_VERDICT
     unsettled_since: float | None = None
     finished: int = 0  # Members of this run that have succeeded.
+    carried: tuple[int, float] = (0, 0)  # The same of a run that lost its last members, and until when that counts.
     binding: int = 0  # Members whose bind is under way.
     last_joined: float = 0
 
@@ -121,6 +125,11 @@ class Gang:
         if self.state is not State.RESCHEDULING or not self.spec or self.spec.repair_seconds is None:
             return math.inf
         return (self.unsettled_since or 0) + self.spec.repair_seconds
+
+    def account_of(self, seat: Seat) -> Account:
+        """A seat with no pod is charged as its fellows are."""
+        member = seat.member or (None if self.group_uid else next(iter(self.members.values()), None))
+        return member.account if member else Account(self.key[0], _BUNDLE_SCOPES)
 
     def tenancy(self, rank: int) -> str:
         return f"{self.group_uid}/{rank}"

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from moorage.gangs.bundles import fit_inside, within_limits
 from moorage.gangs.gang import NO_VERDICT, Gang, Member, Seat, Verdict
 from moorage.gangs.reservations import Reservations, key_of
@@ -27,11 +29,12 @@ class Groups:
             return
         self._match_seats(gang, gang.spec.bundles)
         tenants = self._tenants(gang)
+        in_use = {member.tenancy for member in gang.members.values() if member.active}
         for seat in gang.seats.values():
             self._reservations.set_tenants(gang, seat, tuple(tenants.get((gang.tenancy(seat.rank), seat.node), ())))
         for seat in gang.seats.values():
-            if seat.node in gang.suspect_nodes:
-                self._review(gang, seat)
+            if seat.short or (seat.node and seat.node in gang.suspect_nodes):
+                self._review(gang, seat, in_use=gang.tenancy(seat.rank) in in_use)
         unplaced = [seat for seat in gang.seats.values() if not seat.node]
         short = next((seat for seat in gang.seats.values() if seat.short), None)
         if not unplaced and not short:
@@ -52,7 +55,9 @@ class Groups:
         for rank, bundle in enumerate(bundles):
             seat = gang.seats.get(rank) or gang.seats.setdefault(rank, Seat(rank))
             if seat.request and seat.request != bundle.request:
-                self._reservations.vacate(gang, seat)
+                if replace(seat.request, rules=bundle.request.rules) != bundle.request:
+                    self._reservations.vacate(gang, seat)
+                gang.suspect_nodes.add(seat.node)
             seat.request = bundle.request
             if seat.node and not seat.booking:  # Restored. Its pods may be running, so there need be no room.
                 book = self._ledger.nodes.get(seat.node)
@@ -69,17 +74,19 @@ class Groups:
                 tenants.setdefault((member.tenancy, member.node), []).append(booking)
         return tenants
 
-    def _review(self, gang: Gang, seat: Seat) -> None:
+    def _review(self, gang: Gang, seat: Seat, *, in_use: bool) -> None:
         book = self._ledger.nodes.get(seat.node)
-        if book and seat.request and seat.tenants and not _drives_out(book, seat.request):
-            seat.short = not self._reservations.has_its_room(gang, seat)
+        driven_out = bool(book and seat.request and _drives_out(book, seat.request))
+        # Pods on an unreachable node never finish terminating, so there only those that still run keep the bundle.
+        if book and seat.tenants and (in_use or not driven_out):
+            seat.short = driven_out or not self._reservations.has_its_room(gang, seat)
         elif self._reservations.still_holds(gang, seat):
             seat.short = False
         else:
             self._reservations.vacate(gang, seat)
 
     def _admit(self, gang: Gang, bundles: tuple[Bundle, ...], now: float) -> None:
-        full: set[tuple[Request, int | None]] = set()
+        refused: dict[tuple[Request, int | None], Verdict] = {}
         for member in sorted((m for m in gang.members.values() if not m.node), key=lambda member: member.order):
             declaration, request, member.verdict = member.declaration, member.request, NO_VERDICT
             if declaration.problem:
@@ -92,9 +99,9 @@ class Groups:
                 gang.wake_by(member.retry_at, now)
             elif request and gang.state is not State.PENDING and gang.saved_revision == gang.revision:
                 wish = (request, declaration.bundle)
-                if wish in full or not self._seat_tenant(gang, bundles, member, request):
-                    full.add(wish)
-                    member.verdict = self._why_not(gang, bundles, member, request)
+                if wish not in refused and not self._seat_tenant(gang, bundles, member, request):
+                    refused[wish] = self._why_not(gang, bundles, member, request)
+                member.verdict = refused.get(wish, NO_VERDICT)
 
     def _seat_tenant(self, gang: Gang, bundles: tuple[Bundle, ...], member: Member, request: Request) -> bool:
         for seat in _choices(gang, member):
@@ -104,7 +111,7 @@ class Groups:
             book = self._ledger.nodes[seat.node]
             allowed = self._reservations.allows(request, book)
             if allowed and (booking := fit_inside(_without(book, key), seat.booking, left, request)):
-                self._ledger.book(member.uid, booking)
+                self._ledger.book(member.uid, booking := replace(booking, account=member.account))
                 self._reservations.set_tenants(gang, seat, (*seat.tenants, booking))
                 member.tenancy = gang.tenancy(seat.rank)
                 self._bind(gang, member, booking)

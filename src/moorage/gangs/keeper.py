@@ -9,8 +9,9 @@ import heapq
 import itertools
 import logging
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 
+from moorage.gangs.allowance import plan_within_quota
 from moorage.gangs.claim import Claim
 from moorage.gangs.gang import NO_VERDICT, Effects, Gang, Key, Member, Seat, Verdict
 from moorage.gangs.giving_way import holdings, who_gives_way
@@ -118,6 +119,9 @@ class Keeper:
             self._gained.add(name)
             self.effects.stirred()
 
+    def quotas_changed(self, namespaces: Container[str]) -> None:
+        self._waiting.retry(gang for gang in self._waiting.gangs if gang.key[0] in namespaces)
+
     def next_alarm(self) -> float:
         return self._alarms[0][0] if self._alarms else math.inf
 
@@ -172,8 +176,10 @@ class Keeper:
     def _tidy(self, gang: Gang) -> None:
         now, alarm, was_urgent = self._now(), gang.wake_at, gang.urgent
         gang.wishes, gang.optional, gang.wake_at = [], False, math.inf
-        for member in gang.members.values():
-            if self.can_save and member.tenancy and not member.tenancy.startswith(f"{gang.group_uid}/"):
+        strays = [m for m in gang.members.values() if m.tenancy and not m.tenancy.startswith(f"{gang.group_uid}/")]
+        groups = {other.group_uid for other in self.gangs.values()} if strays else ()
+        for member in strays if self.can_save else ():
+            if member.tenancy.partition("/")[0] not in groups:
                 self._evict(gang, member, "its placement group was removed")
         verdict = gang.verdict
         if self.can_save:
@@ -214,27 +220,38 @@ class Keeper:
     def _stop_waiting(self, gang: Gang) -> None:
         gang.problems = []
         self._waiting.remove(gang)
-        if self.claim.gang is gang:
-            self._waiting.retry(self._waiting.gangs)
-            self.claim.give_up()
+        self._give_up_claim(gang)
         if not self._waiting.gangs:
             self.claim.forget_empty_cluster()
+
+    def _give_up_claim(self, gang: Gang) -> None:
+        if self.claim.gang is gang:
+            self._waiting.retry(other for other in self._waiting.gangs if other is not gang)
+            self.claim.give_up()
 
     def _place(self, gang: Gang, started: float) -> Steps[Shortfall | None]:
         """Returns why the last of its wishes cannot be met, if none can."""
         shortfall = None
         for seats, problem in zip(gang.wishes, gang.problems, strict=True):
             ledger_clock = self._ledger.table.clock
-            if self._failures_as_of != ledger_clock:
-                self._failures, self._failures_as_of = {}, ledger_clock
-            outcome = self._failures.get(problem.signature()) or (yield from self._planner.plan(problem))
+            accounts = {seat.rank: gang.account_of(seat) for seat in seats}
+            outcome = yield from plan_within_quota(self._ledger, gang.key[0], accounts, problem, self._plan)
             if not gang.problems:
                 return None  # It was reset meanwhile.
             if isinstance(outcome, dict):
                 self._install(gang, seats, outcome, started, recheck=ledger_clock != self._ledger.table.clock)
                 return None
-            shortfall = self._failures[problem.signature()] = outcome
+            shortfall = outcome
         return shortfall
+
+    def _plan(self, problem: Problem) -> Steps[Plan | Shortfall]:
+        """Many gangs are alike, so a failure is remembered until the ledger changes."""
+        if self._failures_as_of != self._ledger.table.clock:
+            self._failures, self._failures_as_of = {}, self._ledger.table.clock
+        outcome = self._failures.get(signature := problem.signature()) or (yield from self._planner.plan(problem))
+        if isinstance(outcome, Shortfall):
+            self._failures[signature] = outcome
+        return outcome
 
     def _install(self, gang: Gang, seats: list[Seat], plan: Plan, started: float, *, recheck: bool) -> None:
         now = self._now()
@@ -255,16 +272,17 @@ class Keeper:
     def _wait(self, gang: Gang, shortfall: Shortfall, *, first: bool, may_evict: bool) -> Steps[None]:
         problem, own = gang.problems[-1], holdings(self._ledger, gang) if gang.problems[-1].fixed else {}
         verdict = Verdict(Obstacle.NO_ROOM, shortfall.text)
-        if gang.optional:
+        if shortfall.over_quota:
+            verdict, may_evict = Verdict(Obstacle.OVER_QUOTA, shortfall.text), False
+            self._give_up_claim(gang)
+        elif gang.optional:
             verdict = Verdict(Obstacle.NO_ROOM, f"has its minimum, and to grow {shortfall.text}")
         elif never := (yield from self.claim.could_ever_fit(problem, own)):
             if not never.limited:
                 verdict = Verdict(
                     Obstacle.INFEASIBLE, f"{shortfall.text}. It would not fit even if all other work ended"
                 )
-            if self.claim.gang is gang:
-                self._waiting.retry(other for other in self._waiting.gangs if other is not gang)
-                self.claim.give_up()
+            self._give_up_claim(gang)
         elif first:
             yield from self.claim.stake(gang, problem, own)
             if self.claim.gang is gang:
@@ -278,8 +296,8 @@ class Keeper:
         gang.verdict = verdict
         self.effects.changed(gang)
         if may_evict and gang.urgent:
-            broken = [other for other in self.gangs.values() if other.state is State.RESCHEDULING]
-            if leaver := (yield from who_gives_way(self._planner, gang, broken, self._now)):
+            broken = (other for other in self.gangs.values() if other.state is State.RESCHEDULING)
+            if leaver := (yield from who_gives_way(self._planner, self.claim, gang, broken, self._now)):
                 self._give_way(leaver, gang)
 
     def _give_way(self, gang: Gang, beneficiary: Gang) -> None:

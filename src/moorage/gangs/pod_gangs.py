@@ -8,7 +8,7 @@ from moorage.gangs.groups import Bind
 from moorage.gangs.reservations import Reservations
 from moorage.gangs.roll import Disagreement, Roll, core_of, in_rank_order, ranks_for
 from moorage.gangs.seating import Seating, unseated
-from moorage.model.gangs import GangSpec, Obstacle, State
+from moorage.model.gangs import DEFAULT_REPAIR_SECONDS, GangSpec, Obstacle, State
 from moorage.model.rules import UNREACHABLE_KEY
 
 BIND_SECONDS = 20  # A gang that is still only partly bound after this long is rolled back.
@@ -36,6 +36,9 @@ class PodGangs:
         if present := roll.pending or roll.running:
             gang.order = min(member.order for member in present)
         spec = roll.agreed_spec(self._disagreement) if present or not gang.spec else gang.spec
+        if isinstance(spec, Verdict) and (settled := roll.spec_of_running(gang.spec)):
+            roll.turn_away_dissenters(spec, settled)  # A stray pod must not disturb those that run.
+            spec = settled
         if isinstance(spec, GangSpec):
             gang.spec = spec
         if not roll.running and not (isinstance(spec, GangSpec) and self._may_yet_start(gang, now)):
@@ -43,9 +46,12 @@ class PodGangs:
         if isinstance(spec, Verdict):
             self._reservations.drop(gang, *(s for s in gang.seats.values() if not (s.member and s.member.node)))
             gang.verdict = spec if roll.pending else NO_VERDICT
-            self._roll_back_if_late(gang, roll, now)
+            for member in roll.pending:
+                member.verdict = NO_VERDICT
             return
-        needed = spec.minimum - (max(gang.finished, roll.finished_siblings()) if spec.counts_finished else 0)
+        if not gang.seats:
+            gang.finished = _head_start(gang, spec, roll, now)
+        needed = spec.minimum - gang.finished * spec.counts_finished
         candidates = self._candidates(gang, roll, now)
         if gang.seats:
             self._keep_whole(gang, spec, roll, candidates, needed, now)
@@ -57,6 +63,8 @@ class PodGangs:
         return gang.state is State.PREPARED or (gang.moving and now < gang.repair_deadline)
 
     def _start_over(self, gang: Gang, now: float) -> None:
+        if gang.state is not State.PENDING:
+            gang.carried = (gang.finished, now + DEFAULT_REPAIR_SECONDS)
         self._reservations.drop(gang, *gang.seats.values())
         gang.enter(State.PENDING, now)
         gang.finished, gang.moving = 0, False
@@ -122,11 +130,14 @@ class PodGangs:
         self._bind_seated(gang, roll, now)
 
     def _renew_reservations(self, gang: Gang, spec: GangSpec, roll: Roll, now: float) -> None:
+        # An empty seat of a restored plan is taken to be like the last member, which is a worker if any is.
+        if unknown := [seat for seat in gang.seats.values() if not (seat.request or seat.member)]:
+            guess = spec.follower or next((member.request for member in reversed(in_rank_order(roll.running))), None)
+            for seat in unknown:
+                seat.request = guess
         for seat in gang.seats.values():
             if not seat.node or (seat.member and seat.member.node):
                 continue
-            if seat.expected and not seat.request:
-                seat.request = spec.follower or next((member.request for member in roll.running), None)
             if not (seat.member or seat.expected) and now >= gang.repair_deadline:
                 self._reservations.vacate(gang, seat)
             elif not seat.booking:
@@ -188,6 +199,14 @@ class PodGangs:
         if count := sum(all(taint.key != UNREACHABLE_KEY for taint in b.node.taints) for b in books if b):
             return Verdict(Obstacle.INCOMPLETE, f"waits for its previous run: {count:,} of those pods are terminating")
         return None
+
+
+def _head_start(gang: Gang, spec: GangSpec, roll: Roll, now: float) -> int:
+    """How many members have succeeded already, if the waiting pods only replace the last of their run."""
+    if len(roll.pending) >= spec.minimum or not spec.counts_finished:
+        return 0
+    carried, until = gang.carried
+    return max(carried * (now < until) % spec.minimum, roll.finished_siblings() % spec.minimum)
 
 
 def _new_seats(gang: Gang, members: Sequence[Member]) -> list[Seat]:

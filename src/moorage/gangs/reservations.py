@@ -44,6 +44,8 @@ class Reservations:
 
     def reserve(self, gang: Gang, seat: Seat, booking: Booking) -> None:
         self.locate(gang, seat, booking.node)
+        if booking.account is None:
+            booking = replace(booking, account=gang.account_of(seat))
         seat.booking, seat.tenants = booking, ()
         if book := self.ledger.nodes.get(booking.node):
             seat.devices = device_indexes(book, booking)
@@ -113,7 +115,7 @@ def is_sound(book: NodeBook, booking: Booking, *, new: bool = False) -> bool:
         used = book.device_named(share.device)
         if not used or not book.is_open(used.device):
             return False
-        if used.memory_mib > used.device.memory_mib or used.cores > used.device.cores:
+        if used.over_committed:
             return False
         # A bundle's remainder takes a slot beside its own pods, so only a newcomer is held to these.
         if new and used.tenants > (1 if used.sole_tenants else used.device.slots):

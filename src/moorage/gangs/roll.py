@@ -43,6 +43,15 @@ class Roll:
                 )
         return spec
 
+    def spec_of_running(self, last_agreed: GangSpec | None) -> GangSpec | None:
+        specs = {member.declaration.spec for member in self.running} - {None}
+        return specs.pop() if len(specs) == 1 else last_agreed if self.running else None
+
+    def turn_away_dissenters(self, verdict: Verdict, spec: GangSpec) -> None:
+        for member in self.pending:
+            member.verdict = verdict
+        self.pending = [member for member in self.pending if member.declaration.spec == spec]
+
     def finished_siblings(self) -> int:
         """Succeeded pods whose owner is still at work. Any others belong to an earlier run."""
         owners = {member.owner for member in (*self.running, *self.pending)} - {""} if self.succeeded else ()

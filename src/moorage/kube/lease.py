@@ -52,7 +52,9 @@ class LeaderElector:
         lease_seconds: float = 15,
         renew_deadline_seconds: float = 10,
         retry_seconds: float = 2,
+        eligible: Callable[[], bool] = lambda: True,
     ) -> None:
+        """While it is not `eligible` it only watches the Lease, and gives it up if it holds it."""
         if not 0 < retry_seconds < renew_deadline_seconds < lease_seconds:
             raise InvalidInput(
                 f"the lease's retry period ({retry_seconds} s), renew deadline ({renew_deadline_seconds} s) and "
@@ -65,6 +67,7 @@ class LeaderElector:
         self._name = name
         self._namespace = namespace
         self._identity = identity
+        self._eligible = eligible
         self._lease_seconds = lease_seconds
         self._renew_deadline_seconds = renew_deadline_seconds
         self._retry_seconds = retry_seconds
@@ -96,6 +99,8 @@ class LeaderElector:
                 if await self._serve_term(lead):
                     return
                 log.warning("no longer the leader", extra=self._fields)
+                if not self._eligible():
+                    await self._release()
         finally:
             self._held_until = -math.inf
             await self._release()
@@ -132,7 +137,7 @@ class LeaderElector:
         while self.held():
             await self._clock.sleep(max(0, min(due, self._held_until) - self._clock.monotonic()))
             now = self._clock.monotonic()
-            if due >= self._held_until or now >= self._held_until:
+            if due >= self._held_until or now >= self._held_until or not self._eligible():
                 break
             due = now + self._retry_seconds
             # At most half of the deadline, so that one hung request leaves time for another.
@@ -156,7 +161,7 @@ class LeaderElector:
 
     async def _acquire(self) -> None:
         await self._look()
-        if self._clock.monotonic() < self._rival_until:
+        if self._clock.monotonic() < self._rival_until or not self._eligible():
             return
         now = self._timestamp()
         transitions = self._seen.spec.lease_transitions + (not self._is_mine()) if self._seen else 0

@@ -128,6 +128,7 @@ class Obstacle(StrEnum):
     INCOMPLETE = "Incomplete"  # Pods or other objects are missing, or old pods are still there.
     NO_ROOM = "NoRoom"
     INFEASIBLE = "Infeasible"  # It would not fit even if all other work ended.
+    OVER_QUOTA = "OverQuota"
     REFUSED = "Refused"  # By the API server.
 
 

@@ -11,6 +11,7 @@ from moorage.model.nodes import Node
 from moorage.model.requests import Booking
 from moorage.placement.books import NodeBook
 from moorage.placement.labels import LabelIndex
+from moorage.placement.quotas import Quotas
 from moorage.placement.table import Table
 
 
@@ -20,6 +21,7 @@ class Ledger:
         self.rows: dict[int, NodeBook] = {}
         self.bookings: dict[str, Booking] = {}
         self.residents: dict[str, Booking] = {}
+        self.quotas = Quotas(self.bookings)
         self.table = Table()
         self.labels = LabelIndex()
         self.node_changes = 0
@@ -55,6 +57,8 @@ class Ledger:
         if booking.resident:
             self.residents[key] = booking
         self.bookings[key] = booking
+        if self.quotas.by_namespace:
+            self.quotas.charge(booking, 1)
         if book := self.nodes.get(booking.node):
             book.bookings[key] = booking
             self.table.write_usage(book, booking.resources, book.apply(booking, 1))
@@ -80,14 +84,14 @@ class Ledger:
     @contextmanager
     def without(self, keys: Iterable[str]) -> Iterator[None]:
         """Take bookings out for a trial. They do not count as departures."""
-        counts = self._placements, self._departures
+        counts, eased = (self._placements, self._departures), set(self.quotas.eased)
         lifted = {key: self._remove(key) for key in keys}
         try:
             yield
         finally:
             for key, booking in lifted.items():
                 self.book(key, booking)
-            self._placements, self._departures = counts
+            (self._placements, self._departures), self.quotas.eased = counts, eased
 
     def take_churn(self) -> float:
         """Departures per placement since the last call, up to 1."""
@@ -98,6 +102,8 @@ class Ledger:
     def _remove(self, key: str) -> Booking:
         booking = self.bookings.pop(key)
         self.residents.pop(key, None)
+        if self.quotas.by_namespace:
+            self.quotas.charge(booking, -1)
         neighbours = self._by_node[booking.node]
         del neighbours[key]
         if book := self.nodes.get(booking.node):

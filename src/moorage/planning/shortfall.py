@@ -13,6 +13,7 @@ from moorage.planning.tree import Ids
 class Shortfall(Struct, frozen=True):
     text: str  # Follows the gang's name.
     limited: bool = False  # The search was cut short, so the gang may fit after all.
+    over_quota: bool = False
 
 
 def describe(ledger: Ledger, layout: Layout, needs: Needs, noun: str, *, repairing: bool, limit: int = 0) -> Shortfall:

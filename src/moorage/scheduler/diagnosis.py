@@ -23,6 +23,7 @@ _AWAITS_ITS_TURN = "awaits its turn. If that lasts, check that `moorage schedule
 _STATES = {
     writes.INVALID_REQUEST: "invalid",
     writes.UNSCHEDULABLE: "unschedulable",
+    writes.QUOTA_EXCEEDED: "over-quota",
     writes.WAITING_FOR_GANG: "waiting-for-gang",
     writes.SCHEDULER_ERROR: "waiting-for-gang",
 }

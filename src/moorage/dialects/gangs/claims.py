@@ -19,6 +19,7 @@ class Claim(Struct, kw_only=True, gc=False):
     provisional: bool = False  # The gang's name, too, depends on the awaited object.
     role_minimums: tuple[tuple[str, int], ...] = ()
     counts_finished: bool = True
+    at_once: int = 0  # For a Job, how many pods it runs together until it drains.
 
     # The rest holds whichever format gives the name and the size.
     levels: tuple[Level, ...] = ()

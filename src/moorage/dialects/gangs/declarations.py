@@ -100,6 +100,9 @@ def _resized(claims: Sequence[Claim], minimum: int, labelled: bool) -> Claim:
         return claims[0]
     roles = claims[0].role_minimums if claims else ()
     fits = sum(count for _, count in roles) <= minimum
+    if job := next((claim for claim in claims if claim.at_once >= minimum > claim.minimum), None):
+        # The Job alone makes up the gang, and its last wave is smaller.
+        return Claim(gang="", source="", minimum=job.minimum, counts_finished=False)
     return Claim(gang="", source="", minimum=minimum, role_minimums=roles if fits else ())
 
 

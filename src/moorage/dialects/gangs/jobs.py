@@ -41,6 +41,7 @@ class Job(objects.Wire):
 class _Facts(Struct, frozen=True, gc=False):
     uid: str
     minimum: int
+    at_once: int
 
 
 def _distil(job: Job) -> _Facts | None:
@@ -49,7 +50,7 @@ def _distil(job: Job) -> _Facts | None:
     minimum = job.spec.at_once
     if job.spec.completions is not None:
         minimum = min(minimum, job.spec.completions - job.status.succeeded - _count(job.status.failed_indexes))
-    return _Facts(job.metadata.uid, max(1, minimum))
+    return _Facts(job.metadata.uid, max(1, minimum), job.spec.at_once)
 
 
 def _count(ranges: str) -> int:
@@ -91,6 +92,7 @@ def read(metadata: objects.Metadata, owners: Owners) -> Claim | None:
     match owners.facts(key):
         case _Facts() as facts if uid in (facts.uid, ""):
             claim.minimum, claim.size_problem = facts.minimum, too_many(source, facts.minimum)
+            claim.at_once = facts.at_once
         case Fault(problem):
             claim.size_problem = problem
         case _ if owner is None:  # An orphan keeps its labels, but its Job is gone for good.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from moorage.dialects import objects
 from moorage.dialects.gang_objects import SEAT
 from moorage.dialects.gangs import OwnerKey, OwnerKind, Owners, declare, owner_keys
+from moorage.dialects.quotas import account_of
 from moorage.gangs.gang import Gang, Member, Order
 from moorage.gangs.keeper import Keeper
 from moorage.kube.resources import Ref
@@ -61,6 +62,7 @@ class Roster:
                 order=order,
                 declaration=Declaration(gang="", source=""),
                 request=request,
+                account=account_of(pod),
                 owner=next((owner.uid for owner in metadata.owner_references if owner.controller), ""),
             )
             entry = self._entries[metadata.uid] = _Entry(pod, (), member)

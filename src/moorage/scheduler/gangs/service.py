@@ -12,7 +12,7 @@ from moorage.dialects.gang_objects import GangObject
 from moorage.dialects.gangs import OWNER_KINDS, OwnerKind
 from moorage.gangs.gang import Effects, Gang, Member
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, BadConfig, Conflict, NotFound, Unreachable
+from moorage.kube.errors import ApiError, BadConfig, Unreachable
 from moorage.kube.informer import Informer
 from moorage.kube.resources import EVENTS, GANGS, PODS, Ref, Resource
 from moorage.model.requests import Booking
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _TELL_DELAY_SECONDS = 0.5  # Most gangs are whole and bound by then, and their pods are never written to.
 _EVICTORS = 8
 _RETRY_SECONDS = 5
+_ANOTHER_POD_OR_NONE = (404, 409, 422)
 
 
 class GangService(Effects):
@@ -128,6 +129,11 @@ class GangService(Effects):
             pod, why = await self._evictions.get()
             deleted = False
             try:
+                # A Job's failure policy can tell by this condition that the pod is not to blame.
+                disruption = writes.disruption_patch(pod.uid, "GangEnded", why, self._client.clock.now())
+                await self._client.patch(
+                    PODS, pod.name, disruption, namespace=pod.namespace, subresource="status", strategy="strategic"
+                )
                 await self._client.delete(PODS, pod.name, namespace=pod.namespace, uid=pod.uid)
                 deleted = True
                 log.info("deleted pod %s: %s", pod, why, extra={"pod": str(pod)})
@@ -135,7 +141,7 @@ class GangService(Effects):
                 event = writes.warning_event(pod.namespace, pod.name, pod.uid, "GangEnded", why, self._source, now)
                 await self._client.create(EVENTS, event, namespace=pod.namespace)
             except (ApiError, BadConfig, Unreachable) as error:
-                if not deleted and not isinstance(error, NotFound | Conflict):
+                if not deleted and not (isinstance(error, ApiError) and error.status in _ANOTHER_POD_OR_NONE):
                     log.warning("cannot delete pod %s: %s", pod, error, extra={"pod": str(pod)})
                     await self._client.clock.sleep(_RETRY_SECONDS)
                     self._evictions.put_nowait((pod, why))

@@ -10,6 +10,7 @@ _REASONS = {
     Obstacle.INCOMPLETE: writes.WAITING_FOR_GANG,
     Obstacle.NO_ROOM: writes.UNSCHEDULABLE,
     Obstacle.INFEASIBLE: writes.UNSCHEDULABLE,
+    Obstacle.OVER_QUOTA: writes.QUOTA_EXCEEDED,
     Obstacle.REFUSED: writes.SCHEDULER_ERROR,
 }
 

@@ -1,0 +1,89 @@
+"""Reads ResourceQuotas, and which of their scopes a pod is in."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+from msgspec import field
+
+from moorage.dialects import objects, quantity
+from moorage.dialects.catalog import Catalog
+from moorage.dialects.resources import containers
+from moorage.model.errors import InvalidInput
+from moorage.model.quotas import Account, Limit, Meter, Quota
+from moorage.model.rules import Operator, Requirement
+
+_PRIORITY_CLASS = "PriorityClass"
+_PREFIX = "limits."
+
+
+class _ScopeExpression(objects.Wire):
+    scope_name: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class _ScopeSelector(objects.Wire):
+    match_expressions: tuple[_ScopeExpression, ...] = ()
+
+
+class _QuotaSpec(objects.Wire):
+    hard: objects.Quantities = field(default_factory=dict)
+    scopes: tuple[str, ...] = ()
+    scope_selector: _ScopeSelector = field(default_factory=_ScopeSelector)
+
+
+class ResourceQuota(objects.Wire):
+    metadata: objects.Metadata
+    spec: _QuotaSpec = field(default_factory=_QuotaSpec)
+
+
+def read_quota(quota: ResourceQuota, catalog: Catalog) -> Quota:
+    """Never raises: one that cannot be understood allows nothing."""
+    namespace, name = quota.metadata.namespace, quota.metadata.name
+    try:
+        limits = dict(_limits(quota.spec, catalog))
+        return Quota(namespace=namespace, name=name, limits=limits, scopes=_scopes(quota.spec) if limits else ())
+    except InvalidInput as error:
+        return Quota(namespace=namespace, name=name, problem=str(error))
+
+
+def account_of(pod: objects.Pod) -> Account:
+    spec = pod.spec
+    resources = (spec.resources, *(container.resources for container, _ in containers(spec)))
+    sized = any(r and ("cpu" in r.requests or "memory" in r.requests) for r in resources)
+    terminating = spec.active_deadline_seconds is not None
+    return _account(pod.metadata.namespace, spec.priority_class_name, terminating, sized, _crosses_namespaces(spec))
+
+
+@functools.lru_cache(maxsize=4096)
+def _account(namespace: str, priority_class: str, terminating: bool, sized: bool, crosses: bool) -> Account:
+    scopes = {"Terminating" if terminating else "NotTerminating": "", "NotBestEffort" if sized else "BestEffort": ""}
+    scopes |= {_PRIORITY_CLASS: priority_class} if priority_class else {}
+    scopes |= {"CrossNamespacePodAffinity": ""} if crosses else {}
+    return Account(namespace, tuple(scopes.items()))
+
+
+def _crosses_namespaces(spec: objects.PodSpec) -> bool:
+    kinds = filter(None, (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity)) if spec.affinity else ()
+    terms = (term for rules in kinds for term in rules.required_during_scheduling_ignored_during_execution)
+    return any(term.namespaces or term.namespace_selector is not None for term in terms)
+
+
+def _limits(spec: _QuotaSpec, catalog: Catalog) -> Iterator[tuple[Meter, Limit]]:
+    for key, text in spec.hard.items():
+        if key.startswith(_PREFIX) and (found := catalog.meters.get(key.removeprefix(_PREFIX))):
+            meter, factor = found
+            # "8Gi" would be billions of MiB, which is no limit at all.
+            if str(text).endswith("i") or (amount := quantity.parse(text)) < 0:
+                raise InvalidInput(f"spec.hard sets {key} to {text}. Write a plain number, in the unit that pods use.")
+            yield meter, Limit(math.floor(amount * factor), key)
+
+
+def _scopes(spec: _QuotaSpec) -> tuple[Requirement, ...]:
+    requirements = [Requirement(scope, Operator.EXISTS) for scope in spec.scopes]
+    for expression in spec.scope_selector.match_expressions:
+        if expression.operator not in tuple(Operator):
+            raise InvalidInput(f"spec.scopeSelector has the unknown operator {expression.operator!r}.")
+        requirements.append(Requirement(expression.scope_name, Operator(expression.operator), expression.values))
+    return tuple(requirements)
