@@ -6,6 +6,7 @@ import pytest
 
 from moorage.dialects.pods import read_request
 from moorage.placement import fit
+from moorage.placement.assignment import Search
 from moorage.placement.effort import Effort
 from moorage.placement.preferences import tightest
 from moorage.placement.reasons import explain
@@ -55,7 +56,7 @@ def test_counting_never_refuses_what_a_search_places(seed):
         asks = request_of(pod("p", containers=containers)).asks
         if not fit.might_serve(book, asks):
             counted_out += 1
-            assert next(fit._Search(book, asks, tightest).solutions(), None) is None
+            assert next(Search(book, asks, tightest).solutions(), None) is None
     assert counted_out > 10
 
 

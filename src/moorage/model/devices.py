@@ -58,6 +58,16 @@ class DeviceSelector(Struct, frozen=True, kw_only=True, cache_hash=True):
             return False
         return not any(word in lowered for word in self.barred_model_words)
 
+    def accepts_mode(self, mode: str) -> bool:
+        return not (mode and self.modes) or mode in self.modes
+
+    def accepts_id(self, id: str) -> bool:
+        return (not self.ids or id in self.ids) and id not in self.barred_ids
+
+    @property
+    def names_devices(self) -> bool:
+        return bool(self.ids or self.barred_ids)
+
 
 ANY_DEVICE = DeviceSelector()
 
@@ -92,6 +102,17 @@ class Ask(Struct, frozen=True, kw_only=True, cache_hash=True):
     def memory_on(self, device_mib: int) -> int:
         # Never 0: the libraries that enforce a limit read 0 as unlimited.
         return self.memory_mib or max(1, device_mib * self.memory_percent // 100)
+
+    def cores_on(self, device_cores: int) -> int:
+        cores = self.cores
+        if self.relative_cores and cores:
+            return max(1, device_cores * min(cores, WHOLE_CORES) // WHOLE_CORES)
+        return cores if cores < WHOLE_CORES else min(cores, device_cores)
+
+    @property
+    def alone(self) -> bool:
+        """Whether it takes each of its devices alone, however many cores they have."""
+        return self.sole or self.cores >= WHOLE_CORES
 
     @property
     def wants_whole(self) -> bool:

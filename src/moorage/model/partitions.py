@@ -33,6 +33,9 @@ class Partitioning(Struct, frozen=True, kw_only=True, cache_hash=True):
     falls_back: bool = False  # A larger profile will do when the smallest that is large enough has no room.
     repeats: bool = False  # One container's partitions may share a device.
 
+    def profile_named(self, name: str) -> Profile | None:
+        return next((profile for profile in self.profiles if profile.name == name), None)
+
 
 class Partition(Struct, frozen=True, gc=False):
     """The partition that a share has. Its units are those of the device's profile of that name."""

@@ -1,65 +1,31 @@
 """Exact accounts of what is promised on one node."""
 
+import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
-from msgspec import Struct
-
-from moorage.model.devices import WHOLE_CORES, Device, Grant, Kind, Role
+from moorage.model.devices import Device, Kind
 from moorage.model.nodes import Node
+from moorage.model.partitions import Partition
 from moorage.model.requests import Booking
 from moorage.model.rules import HostPort
+from moorage.placement.loads import NO_LOAD, NO_MARKS, PLAIN_MARKS, Load, Marks, peak_loads
 
-
-class Load(Struct, frozen=True, gc=False):
-    """What a pod takes of one device."""
-
-    memory_mib: int = 0
-    cores: int = 0
-    tenants: int = 0
-    sole_tenants: int = 0  # Those that asked for the device alone.
-
-    def plus(self, memory_mib: int, cores: int) -> "Load":
-        sole = self.sole_tenants + (cores >= WHOLE_CORES)
-        return Load(self.memory_mib + memory_mib, self.cores + cores, self.tenants + 1, sole)
-
-    def at_least(self, other: "Load") -> "Load":
-        return Load(
-            max(self.memory_mib, other.memory_mib),
-            max(self.cores, other.cores),
-            max(self.tenants, other.tenants),
-            max(self.sole_tenants, other.sole_tenants),
-        )
-
-
-NO_LOAD = Load()
-
-
-def peak_loads(grants: Sequence[Grant]) -> dict[str, Load]:
-    """The most that a pod's containers hold of each device at any one time."""
-    running: dict[str, Load] = {}
-    starting: dict[str, Load] = {}
-    for grant in grants:
-        loads = dict(running) if grant.role is Role.INIT else running
-        for share in grant.shares:
-            loads[share.device] = loads.get(share.device, NO_LOAD).plus(share.memory_mib, share.cores)
-        if grant.role is Role.INIT:
-            for device, load in loads.items():
-                starting[device] = load.at_least(starting.get(device, NO_LOAD))
-    for device, load in starting.items():
-        running[device] = load.at_least(running.get(device, NO_LOAD))
-    return running
+__all__ = ["NO_LOAD", "DeviceBook", "Load", "NodeBook", "peak_loads"]
 
 
 class DeviceBook:
     """One device and the sum of its tenants' loads."""
 
-    __slots__ = ("cores", "device", "memory_mib", "position", "sole_tenants", "tenants")
+    __slots__ = ("_marked", "cores", "device", "marks", "memory_mib", "only", "position", "sole_tenants", "tenants")
 
     def __init__(self, device: Device, position: int) -> None:
         self.device = device
         self.position = position  # Among its node's devices.
         self.memory_mib = self.cores = self.tenants = self.sole_tenants = 0
+        self.marks: Marks | None = None
+        self.only: tuple[Partition, ...] | None = None  # On a draft: the only partitions that may be given out.
+        self._marked: tuple[Load, ...] = ()
 
     @property
     def share_taken(self) -> float:
@@ -67,11 +33,44 @@ class DeviceBook:
         cores = 1 if self.sole_tenants else self.cores / self.device.cores
         return max(self.memory_mib / self.device.memory_mib, cores)
 
+    @property
+    def over_committed(self) -> bool:
+        """Whether its tenants hold more than it has, or clash. Slots and sole tenants are not looked at."""
+        device, marks = self.device, self.marks or NO_MARKS
+        # A profile's cores are rounded up, so partitions may add up to more than the device's.
+        if self.memory_mib > device.memory_mib or (self.cores > device.cores and not marks.partitions):
+            return True
+        units = zip(marks.units, device.partitioning.units if device.partitioning else (), strict=False)
+        return bool(marks.fault) or marks.at_odds or any(taken > total for taken, total in units)
+
     def add(self, load: Load, sign: int) -> None:
         self.memory_mib += sign * load.memory_mib
         self.cores += sign * load.cores
         self.tenants += sign * load.tenants
         self.sole_tenants += sign * load.sole_tenants
+        if load.marks or self.marks:
+            self._mark(load, sign)
+
+    def state(self) -> tuple[Hashable, ...]:
+        """All that decides what fits it, but for its id, NUMA node and links."""
+        device, marks = self.device, self.marks
+        return (
+            *(device.kind, device.model, device.memory_mib, device.cores, device.slots, device.anonymous),
+            *(device.healthy and not device.closed, device.mode, device.partitioning, self.only),
+            *(self.memory_mib, self.cores, self.tenants, self.sole_tenants),
+            marks and (marks.sharings, frozenset(marks.partitions), marks.units, marks.fault),
+        )
+
+    def _mark(self, load: Load, sign: int) -> None:
+        marked = list(self._marked)
+        if load.marks and sign > 0:
+            marked.append(load)
+        elif load.marks:
+            marked.remove(load)
+        self._marked = tuple(marked)
+        plain = PLAIN_MARKS if self.tenants > sum(load.tenants for load in marked) else NO_MARKS
+        each = [load.marks for load in marked if load.marks]
+        self.marks = functools.reduce(Marks.beside, each, plain) if each else None
 
 
 class NodeBook:
@@ -80,12 +79,15 @@ class NodeBook:
     __slots__ = (
         "_by_id",
         "_counted",
+        "_named",
         "bookings",
         "closed",
         "closed_kinds",
         "devices",
+        "faults",
         "free",
         "node",
+        "partitioned",
         "ports",
         "row",
         "strays",
@@ -101,6 +103,9 @@ class NodeBook:
         self.closed = ""  # Why nothing may be placed here.
         self.closed_kinds: dict[Kind, str] = {}  # Why no device of a kind may be given out.
         self.strays: dict[str, list[str]] = {}  # Bookings that close a kind, and the unlisted devices that they name.
+        self.faults: dict[str, str] = {}  # By device: how its pods' records contradict it or each other.
+        self.partitioned = any(device.partitioning for device in node.devices)
+        self._named = {device.id: device for device in node.devices if not device.anonymous}
         self._by_id = {book.device.id: book for book in self.devices if not book.device.anonymous}
         self._counted = {device.kind for device in node.devices if device.anonymous}
         for booking in bookings.values():
@@ -112,6 +117,9 @@ class NodeBook:
         touched = self._charge(booking, sign)
         if touched is None or booking.unnamed or booking.closes_node:
             return self.review()
+        for used in touched:
+            if used.marks or self.faults:
+                self._review_fault(used)
         return touched
 
     def unlisted_in(self, booking: Booking) -> list[str]:
@@ -133,6 +141,8 @@ class NodeBook:
         return self
 
     def is_open(self, device: Device) -> bool:
+        if device.closed or (self.faults and device.id in self.faults):
+            return False
         return device.healthy and not (self.closed_kinds and device.kind in self.closed_kinds)
 
     def _charge(self, booking: Booking, sign: int) -> list[DeviceBook] | None:
@@ -145,7 +155,7 @@ class NodeBook:
                 self.ports.append(port)
             else:
                 self.ports.remove(port)
-        touched, loads = [], peak_loads(booking.grants)
+        touched, loads = [], peak_loads(booking.grants, self._named)
         for device_id, load in loads.items():
             # A device that has left the inventory is charged again if it returns.
             if book := self._by_id.get(device_id):
@@ -174,7 +184,21 @@ class NodeBook:
                 book.tenants = int(taken[book.device.kind] > 0)
                 book.memory_mib = book.tenants * book.device.memory_mib
                 taken[book.device.kind] -= 1
+            elif book.marks or self.faults:
+                self._review_fault(book)
         return self.devices
+
+    def _review_fault(self, used: DeviceBook) -> None:
+        """Only pods count. A claim overlaps them by design, and a reservation that does is planned again."""
+        id = used.device.id
+        self.faults.pop(id, None)
+        if used.marks and used.marks.fault:
+            marks = NO_MARKS
+            for booking in self.bookings.values():
+                if not booking.holder:
+                    marks = marks.beside(peak_loads(booking.grants, self._named).get(id, NO_LOAD).marks or NO_MARKS)
+            if marks.fault:
+                self.faults[id] = marks.fault
 
     def _close_for_stray(self, key: str, booking: Booking, unlisted: list[str]) -> None:
         """Its pod may be on any device of the kinds that it asked for."""

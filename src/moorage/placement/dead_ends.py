@@ -3,21 +3,23 @@
 from collections import OrderedDict
 from collections.abc import Hashable
 
+from moorage.model.devices import Ask
 from moorage.placement.books import NodeBook
 from moorage.placement.misses import Miss
 
-_MAX_FIELDS = 1_000_000  # At 8 bytes each. That holds 10,000 states of eight devices.
+_MAX_FIELDS = 1_000_000  # At 8 bytes each. That holds 7,000 states of eight devices.
 
 Key = tuple[Hashable, ...]
 
 
-def key_of(book: NodeBook, *question: Hashable) -> Key:
+def key_of(book: NodeBook, asks: tuple[Ask, ...], prefer: Hashable) -> Key:
     """All that a search depends on. It names neither the node nor its devices."""
-    fields = [*question, book.node.wirings, tuple(book.closed_kinds)]
+    fields: list[Hashable] = [asks, prefer, book.node.wirings, tuple(book.closed_kinds)]
+    selectors = [ask.selector for ask in asks if ask.selector.names_devices]
     for used in book.devices:
         device = used.device
-        fields += (device.kind, device.model, device.memory_mib, device.cores, device.slots, device.healthy)
-        fields += (device.anonymous, used.memory_mib, used.cores, used.tenants, used.sole_tenants)
+        fields += (*used.state(), device.numa, device.id in book.faults)
+        fields += [selector.accepts_id(device.id) for selector in selectors]
     return tuple(fields)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.model.devices import WHOLE_CORES, Ask, Role
+from moorage.model.devices import Ask, Role
 from moorage.model.nodes import CPU, MEMORY
 from moorage.model.requests import Request
 from moorage.placement.gaps import SMALLEST_SHARE
@@ -30,10 +30,11 @@ class Mix(NamedTuple):
 
 def share_size(ask: Ask, model: Model) -> int:
     """The larger of an ask's memory and core shares, in GRID steps, rounded up."""
-    if ask.cores >= WHOLE_CORES:
+    size = model.size(ask)
+    if size.sole:
         return GRID
-    memory = -(-ask.memory_on(model.memory_mib) * GRID // model.memory_mib)
-    return max(memory, -(-ask.cores * GRID // model.cores), SMALLEST_SHARE)
+    memory = -(-size.memory_mib * GRID // model.memory_mib)
+    return max(memory, -(-size.cores * GRID // model.cores), SMALLEST_SHARE)
 
 
 class Demand:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from moorage.model.devices import Ask, Device, Kind
 from moorage.model.nodes import Node
-from moorage.model.requests import Booking, Policy, Request
+from moorage.model.requests import Booking, DevicePolicy, Policy, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.demand import Demand
 from moorage.placement.effort import PER_NODE, Effort
@@ -15,7 +15,7 @@ from moorage.placement.fit import fit
 from moorage.placement.gaps import GapMarket
 from moorage.placement.kernel import NO_FIT, PriceList, Shape
 from moorage.placement.ledger import Ledger
-from moorage.placement.preferences import PREFERENCES
+from moorage.placement.preferences import PREFERENCES, Preference, device_order
 from moorage.placement.prices import quote
 from moorage.placement.reach import Reach
 from moorage.placement.scores import Scores
@@ -25,8 +25,9 @@ _REFRESH_INTERVAL, _REFRESH_INTERVAL_PER_NODE = 500, 0.4
 
 
 class Engine:
-    def __init__(self, policy: Policy = Policy.PRICED) -> None:
+    def __init__(self, policy: Policy = Policy.PRICED, device_policy: DevicePolicy | None = None) -> None:
         self.policy = policy
+        self.device_policy = device_policy
         self.ledger = Ledger()
         self._scores = Scores(self.ledger, policy)
         self._demand = Demand(Reach(self.ledger))
@@ -61,7 +62,7 @@ class Engine:
         """
         self._decisions += 1
         shape = self.score(request)
-        costs, prefer = shape.costs, PREFERENCES[request.policy or self.policy]
+        costs, prefer = shape.costs, self.preference(request)
         if among is not None and not len(among):
             return None
         while True:
@@ -82,8 +83,14 @@ class Engine:
 
         If the `effort` is exhausted with nodes left to try, the answer is that they may.
         """
-        prefer = PREFERENCES[request.policy or self.policy]
+        prefer = self.preference(request)
         return any((effort and effort.exhausted) or fit(book, request, prefer, effort=effort) for book in books)
+
+    def preference(self, request: Request) -> Preference:
+        """The order in which a request tries a node's devices."""
+        if device_policy := request.device_policy or self.device_policy:
+            return device_order(device_policy, self.device_policy)
+        return PREFERENCES[request.policy or self.policy]
 
     def score(self, request: Request) -> Shape:
         """The request's current cost on every row of the ledger."""

@@ -1,22 +1,26 @@
 """Whether a request fits one node, and on which devices. Exact, and the last word on both."""
 
 import itertools
-from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from moorage.model.devices import WHOLE_CORES, Ask, Grant, Kind, Role, Share
+from msgspec.structs import replace
+
+from moorage.model.devices import Ask, Grant, Kind, Role, Share
+from moorage.model.nodes import Node
+from moorage.model.quotas import Account
 from moorage.model.requests import Booking, Request
 from moorage.model.wiring import Wiring
 from moorage.placement import counting, dead_ends, links
-from moorage.placement.books import NO_LOAD, DeviceBook, Load, NodeBook
+from moorage.placement.assignment import Picks, Search, may_repeat, shares_for_one
+from moorage.placement.books import DeviceBook, NodeBook
 from moorage.placement.effort import PER_NODE, Effort
+from moorage.placement.loads import NO_LOAD, NO_MARKS, Load
 from moorage.placement.misses import Cause, Miss
-from moorage.placement.preferences import Preference, tightest
+from moorage.placement.preferences import DeviceOrder, Preference, tightest
+from moorage.placement.serving import device_miss, plain_share, shares_on
+from moorage.placement.sizes import size_on
 
-# Assignments tried for one pod on one node. Only pods with many device-holding containers come near it.
-SEARCH_LIMIT = 2000
-
-_Picks = dict[int, Sequence[DeviceBook]]  # By index among the request's asks.
 _DEAD_ENDS = dead_ends.DeadEnds()
 
 
@@ -32,6 +36,7 @@ def fit(
     if (
         first_pick >= 0
         and len(asks) == asks[0].count == 1
+        and not isinstance(prefer, DeviceOrder)
         and not device_miss(book, book.devices[first_pick], asks[0], NO_LOAD)
     ):
         used = book.devices[first_pick]
@@ -39,21 +44,23 @@ def fit(
             if 1 not in wiring.counts:
                 return None
             if not used.tenants:
-                used = _least_missed(book, wiring, used)
-        return _booking(book, request, {0: (used,)})
+                used = _least_missed(book, wiring, used, asks[0])
+        share = next(shares_on(used, asks[0], NO_LOAD)) if book.partitioned else plain_share(asks[0], used.device)
+        return _booking(book, request, {0: ((used, share),)})
     picks = _search(book, asks, prefer, effort)
     if prefer is not tightest and isinstance(picks, Miss) and picks.cause is Cause.SEARCH_LIMIT:
         picks = _search(book, asks, tightest, effort)
     return None if isinstance(picks, Miss) else _booking(book, request, picks)
 
 
-def every_fit(book: NodeBook, request: Request, prefer: Preference) -> Iterator[Booking]:
+def every_fit(book: NodeBook, request: Request, prefer: Preference, peers: Sequence[Ask] = ()) -> Iterator[Booking]:
     """Each way that the pod could lie here, the preferred first, but for those that only swap like devices.
 
-    `book` may change between results, as long as it is changed back.
+    `book` may change between results, as long as it is changed back. `peers` are the asks of pods that will
+    follow, if they tell devices apart by id or NUMA node.
     """
     if not (book.closed or next(_node_misses(book, request), None) or _too_many(book, request.asks)):
-        for picks in _Search(book, request.asks, prefer).solutions():
+        for picks in Search(book, request.asks, prefer, peers).solutions():
             yield _booking(book, request, picks)
 
 
@@ -62,18 +69,24 @@ def might_serve(book: NodeBook, asks: Sequence[Ask]) -> bool:
     return not (any(_ask_miss(book, ask) for ask in asks) or _too_many(book, asks))
 
 
-def booking_on(book: NodeBook, request: Request, indexes: Sequence[int]) -> Booking | None:
-    """The booking that `device_indexes` described, room or no room. None if the node lacks those devices."""
+def booking_on(
+    book: NodeBook, request: Request, indexes: Sequence[int], account: Account | None = None
+) -> Booking | None:
+    """The booking that `device_indexes` described, room or no room. None if the node lacks those devices.
+
+    Partitions are not described, so they are chosen afresh: where they are free, if they are anywhere.
+    """
     remaining = iter(indexes)
-    picks: _Picks = {}
+    chosen: dict[int, list[DeviceBook]] = {}
     for position, ask in enumerate(request.asks):
         suited = {used.device.index: used for used in book.devices if used.device.kind == ask.kind}
         counted = [used for used in suited.values() if used.device.anonymous and ask.wants_whole]
         named = (suited.get(index) for index in itertools.islice(remaining, ask.count))
-        picks[position] = counted[: ask.count] or [used for used in named if used and not used.device.anonymous]
-        if len(picks[position]) < ask.count:
+        chosen[position] = counted[: ask.count] or [used for used in named if used and not used.device.anonymous]
+        if len(chosen[position]) < ask.count:
             return None
-    return _booking(book, request, picks)
+    picks = _cut_afresh(request.asks, chosen)
+    return None if picks is None else replace(_booking(book, request, picks), account=account)
 
 
 def device_indexes(book: NodeBook, booking: Booking) -> tuple[int, ...]:
@@ -88,53 +101,37 @@ def misses(book: NodeBook, request: Request, effort: Effort | None = None) -> li
     if effort:
         effort.spent += PER_NODE + len(request.asks) * len(book.devices)
     miss = next(filter(None, (_ask_miss(book, ask) for ask in request.asks)), None)
-    if miss is None and len(request.asks) > 1:
+    if miss is None and (len(request.asks) > 1 or (request.asks and book.partitioned)):
         picks = _search(book, request.asks, tightest, effort)
         miss = picks if isinstance(picks, Miss) else None
     return ([miss] if miss else []) + list(_node_misses(book, request))
 
 
-def device_miss(book: NodeBook, used: DeviceBook, ask: Ask, own: Load) -> Miss | None:
-    """Why one device cannot serve an ask, given what the same pod holds of it at the same time."""
-    device = used.device
-    if device.kind != ask.kind:
-        return Miss(Cause.TOO_FEW_DEVICES)
-    if not ask.selector.accepts(device.model):
-        return Miss(Cause.MODEL, subject=device.model)
-    if device.anonymous and not ask.wants_whole:
-        return Miss(Cause.WHOLE_ONLY)
-    if book.closed_kinds and ask.kind in book.closed_kinds:
-        return Miss(Cause.UNACCOUNTED_DEVICES, subject=book.closed_kinds[ask.kind])
-    if not device.healthy:
-        return Miss(Cause.UNHEALTHY, subject=device.id)
-    tenants = used.tenants + own.tenants
-    if device.anonymous:
-        return Miss(Cause.DEVICE_TAKEN, 1, 1) if tenants else None
-    memory = ask.memory_on(device.memory_mib)
-    if (short := used.memory_mib + own.memory_mib + memory - device.memory_mib) > 0:
-        return Miss(Cause.DEVICE_MEMORY, short, memory)
-    if used.sole_tenants or own.sole_tenants:
-        return Miss(Cause.DEVICE_TAKEN, 1, 1)
-    cores = max(ask.cores, 1)  # Reserving none is no use on a device that has none left.
-    if (short := used.cores + own.cores + cores - device.cores) > 0:
-        return Miss(Cause.DEVICE_CORES, short, cores)
-    if tenants and ask.cores >= WHOLE_CORES:
-        return Miss(Cause.DEVICE_SHARED, 1, 1)
-    return Miss(Cause.DEVICE_SLOTS, 1, 1) if tenants >= device.slots else None
+def device_misses(book: NodeBook, ask: Ask) -> list[Miss | None]:
+    """Each device's first failed test for one ask, by position. Of those that pass, only one NUMA node's may count."""
+    verdicts = [device_miss(book, used, ask, NO_LOAD) for used in book.devices]
+    if not ask.one_numa or all(verdicts):
+        return verdicts
+    by_numa = Counter(used.device.numa for used, miss in zip(book.devices, verdicts, strict=True) if not miss)
+    best = max(by_numa, key=by_numa.__getitem__)
+    return [
+        miss or (None if used.device.numa == best else Miss(Cause.NUMA, 1, 1))
+        for used, miss in zip(book.devices, verdicts, strict=True)
+    ]
 
 
-def _search(book: NodeBook, asks: tuple[Ask, ...], prefer: Preference, effort: Effort | None) -> _Picks | Miss:
+def _search(book: NodeBook, asks: tuple[Ask, ...], prefer: Preference, effort: Effort | None) -> Picks | Miss:
     effort = effort or Effort()
     effort.spent += len(book.devices)
     if len(asks) == 1:
-        return _Search(book, asks, prefer).run(effort)
+        return Search(book, asks, prefer).run(effort)
     if known := _DEAD_ENDS.get(key := dead_ends.key_of(book, asks, prefer)):
         return known
     effort.spent += len(asks) * len(book.devices)
     if _too_many(book, asks):
-        picks: _Picks | Miss = Miss(Cause.CONTAINERS_TOGETHER, ask=asks[0])
+        picks: Picks | Miss = Miss(Cause.CONTAINERS_TOGETHER, ask=asks[0])
     else:
-        picks = _Search(book, asks, prefer).run(effort)
+        picks = Search(book, asks, prefer).run(effort)
     if isinstance(picks, Miss):
         _DEAD_ENDS.add(key, picks)
     return picks
@@ -147,9 +144,10 @@ def _too_many(book: NodeBook, asks: Sequence[Ask]) -> bool:
     )
 
 
-def _least_missed(book: NodeBook, wiring: Wiring, idle: DeviceBook) -> DeviceBook:
+def _least_missed(book: NodeBook, wiring: Wiring, idle: DeviceBook, ask: Ask) -> DeviceBook:
     """Of the devices that the scorer cannot tell from an idle one, that which leaves the best sets whole."""
     like, ranks, all_idle = idle.device, [], []
+    by_id = ask.selector.names_devices
     for used in book.devices:
         device = used.device
         all_idle.append(is_idle := device.healthy and not used.tenants)
@@ -159,6 +157,10 @@ def _least_missed(book: NodeBook, wiring: Wiring, idle: DeviceBook) -> DeviceBoo
             and device.memory_mib == like.memory_mib
             and device.slots == like.slots
             and device.cores == like.cores
+            and device.mode == like.mode
+            and device.partitioning == like.partitioning
+            and not device.closed
+            and (not by_id or ask.selector.accepts_id(device.id))
         )
         ranks.append(0 if is_twin else links.UNUSABLE)
     return book.devices[links.best_set(wiring, 1, tuple(ranks), tuple(all_idle))[0]]
@@ -174,16 +176,20 @@ def _node_misses(book: NodeBook, request: Request) -> Iterator[Miss]:
 
 
 def _ask_miss(book: NodeBook, ask: Ask) -> Miss | None:
-    """The miss of the nearest device that does not serve, if too few do, or else that of the wiring."""
+    """The miss of the nearest device that does not serve, if too few do, or else that of the set."""
     verdicts = [device_miss(book, used, ask, NO_LOAD) for used in book.devices]
     refusals = [miss for miss in verdicts if miss]
-    found = len(book.devices) - len(refusals)
+    passing = [used for used, miss in zip(book.devices, verdicts, strict=True) if not miss]
     wiring = book.node.wiring_of(ask.kind)
-    if found >= ask.count:
-        if wiring is None:
-            return None
-        return links.count_miss(wiring, ask) or links.set_miss(wiring, ask, [not miss for miss in verdicts])
-    present = len(book.devices) - sum(miss.cause is Cause.TOO_FEW_DEVICES for miss in refusals)
+    of_kind = [used for used in book.devices if used.device.kind == ask.kind]
+    repeats = book.partitioned and may_repeat(ask, of_kind, wiring)
+    room = {used: shares_for_one(used, ask, NO_LOAD) if repeats else 1 for used in passing}
+    if repeats:
+        wiring = None
+        refusals += [Miss(Cause.PARTITION, 1, 1)] * bool(passing)
+    if (found := sum(room.values())) >= ask.count:
+        return _set_miss(book, ask, room, wiring)
+    present = ask.count if repeats else len(of_kind)
     if not present and book.node.device_fault:
         return Miss(Cause.UNREADABLE_INVENTORY, subject=book.node.device_fault, ask=ask)
     if present < ask.count:
@@ -194,18 +200,64 @@ def _ask_miss(book: NodeBook, ask: Ask) -> Miss | None:
     return Miss(nearest.cause, nearest.short, nearest.wanted, nearest.subject, ask, found)
 
 
-def _booking(book: NodeBook, request: Request, picks: Mapping[int, Sequence[DeviceBook]]) -> Booking:
-    grants = []
+def _set_miss(book: NodeBook, ask: Ask, room: dict[DeviceBook, int], wiring: Wiring | None) -> Miss | None:
+    """Why devices with room for enough shares make no allowed set."""
+    if wiring:
+        usable = [used in room for used in book.devices]
+        if miss := links.count_miss(wiring, ask) or links.set_miss(wiring, ask, usable):
+            return miss
+    if not ask.one_numa:
+        return None
+    for numa in {used.device.numa for used in room}:
+        usable = [used in room and used.device.numa == numa for used in book.devices]
+        enough = sum(room[used] for used in itertools.compress(book.devices, usable)) >= ask.count
+        if enough and not (wiring and links.set_miss(wiring, ask, usable)):
+            return None
+    return Miss(Cause.NUMA, 0, 1, ask=ask)
+
+
+def _cut_afresh(asks: Sequence[Ask], chosen: dict[int, list[DeviceBook]]) -> Picks | None:
+    """Shares of the chosen devices, by ask."""
+    shares: dict[tuple[int, DeviceBook], list[Share]] = {}
+    for used in dict.fromkeys(itertools.chain.from_iterable(chosen.values())):
+        counts = {position: count for position, devices in chosen.items() if (count := devices.count(used))}
+        cut = [position for position in counts if size_on(asks[position], used.device).profiles is not None]
+        for position, count in counts.items():
+            shares[position, used] = [plain_share(asks[position], used.device)] * count
+        if cut:
+            partitions = _cut_one(used, [replace(asks[position], count=counts[position]) for position in cut])
+            if partitions is None:
+                return None
+            for index, position in enumerate(cut):
+                shares[position, used] = [share for _, share in partitions[index]]
+    return {at: [(used, shares[at, used].pop(0)) for used in devices] for at, devices in chosen.items()}
+
+
+def _cut_one(used: DeviceBook, asks: Sequence[Ask]) -> Picks | None:
+    """Partitions of one device: beside its tenants if there is room, or else as if it had none."""
+    device = replace(used.device, healthy=True, closed="")
+    alone = NodeBook(Node(name="", allocatable={}, devices=(device,)), -1, {})
+    beside = alone.draft()
+    marks = used.marks and replace(used.marks, sharings=frozenset())
+    beside.devices[0].add(Load(used.memory_mib, marks=marks), 1)
+    for trial in (beside, alone):
+        if (picks := next(Search(trial, asks, tightest).solutions(), None)) is not None:
+            return picks
+    return None
+
+
+def _booking(book: NodeBook, request: Request, picks: Picks) -> Booking:
+    grants: list[Grant] = []
     unnamed: dict[Kind, set[int]] = {}
     for index, ask in enumerate(request.asks):
-        shares = []
-        for used in picks[index]:
+        shares: list[Share] = []
+        for used, share in picks[index]:
             if used.device.anonymous:
                 unnamed.setdefault(ask.kind, set()).add(used.position)
             else:
-                shares.append(Share(used.device.id, ask.memory_on(used.device.memory_mib), ask.cores))
+                shares.append(_numbered(used, share, grants, shares) if used.device.numbered else share)
         if shares:
-            grants.append(Grant(ask.container, ask.role, tuple(shares)))
+            grants.append(Grant(ask.container, ask.role, tuple(shares), ask.family))
     return Booking(
         node=book.node.name,
         resources=request.resources,
@@ -215,121 +267,7 @@ def _booking(book: NodeBook, request: Request, picks: Mapping[int, Sequence[Devi
     )
 
 
-class _Search:
-    """Depth-first search for devices, largest containers first.
-
-    Init containers come last. They run one at a time, so each needs only to fit beside the sidecars before it.
-    """
-
-    def __init__(self, book: NodeBook, asks: Sequence[Ask], prefer: Preference) -> None:
-        self._book = book
-        self._asks = asks
-        self._prefer = prefer
-        self._picks: _Picks = {}
-        self._steps = 0
-        self._inits = [index for index, ask in enumerate(asks) if ask.role is Role.INIT]
-        self._lasting = [index for index, ask in enumerate(asks) if ask.role is not Role.INIT]
-        if len(self._lasting) > 1:
-            largest = max((used.device.memory_mib for used in book.devices), default=0)
-            self._lasting.sort(
-                key=lambda index: (-asks[index].memory_on(largest), -asks[index].cores, -asks[index].count)
-            )
-
-    def run(self, effort: Effort) -> _Picks | Miss:
-        picks = next(self.solutions(), None)
-        effort.spent += (1 + self._steps) * (1 + len(self._inits)) * len(self._book.devices)
-        if picks is not None:
-            return picks
-        cause = Cause.SEARCH_LIMIT if self._steps > SEARCH_LIMIT else Cause.CONTAINERS_TOGETHER
-        return Miss(cause, ask=self._asks[0])
-
-    def solutions(self, depth: int = 0) -> Iterator[_Picks]:
-        if depth == len(self._lasting):
-            if all(map(self._place_init, self._inits)):
-                yield self._picks
-            return
-        index = self._lasting[depth]
-        held = self._held(self._lasting[:depth])
-        for choice in self._choices(self._asks[index], held):
-            self._steps += 1
-            if self._steps > SEARCH_LIMIT:
-                return
-            self._picks[index] = sorted(choice, key=lambda used: used.position)
-            yield from self.solutions(depth + 1)
-
-    def _place_init(self, index: int) -> bool:
-        ask = self._asks[index]
-        held = self._held([other for other in self._lasting if other < index])
-        keys = self._candidates(ask, held)
-        # On a device that the pod holds anyway, only the excess over its other containers is charged.
-        reused = {
-            used for other in (*self._lasting, *self._inits[: self._inits.index(index)]) for used in self._picks[other]
-        }
-        keys = {used: (used not in reused, key) for used, key in keys.items()}
-        if wiring := self._book.node.wiring_of(ask.kind):
-            best = links.best_set(wiring, ask.count, self._ranks(keys), self._idle(reused))
-            chosen = [self._book.devices[position] for position in best]
-        else:
-            chosen = sorted(keys, key=keys.__getitem__)[: ask.count]
-        self._picks[index] = sorted(chosen, key=lambda used: used.position)
-        return len(chosen) == ask.count
-
-    def _held(self, indexes: Sequence[int]) -> dict[DeviceBook, Load]:
-        held: dict[DeviceBook, Load] = {}
-        for index in indexes:
-            ask = self._asks[index]
-            for used in self._picks[index]:
-                held[used] = held.get(used, NO_LOAD).plus(ask.memory_on(used.device.memory_mib), ask.cores)
-        return held
-
-    def _candidates(self, ask: Ask, held: Mapping[DeviceBook, Load]) -> dict[DeviceBook, Any]:
-        """The devices that could serve, each with the policy's sort key."""
-        book, prefer = self._book, self._prefer
-        return {
-            used: prefer(used, ask, own)
-            for used in book.devices
-            if not device_miss(book, used, ask, own := held.get(used, NO_LOAD))
-        }
-
-    def _choices(self, ask: Ask, held: Mapping[DeviceBook, Load]) -> Iterator[Sequence[DeviceBook]]:
-        """Sets of devices for an ask, the preferred first, skipping those that only swap interchangeable devices."""
-        keys = self._candidates(ask, held)
-        if len(keys) < ask.count:
-            return
-        if wiring := self._book.node.wiring_of(ask.kind):
-            yield from self._wired_choices(wiring, ask.count, self._ranks(keys), held)
-            return
-        candidates = sorted(keys, key=keys.__getitem__)
-        yield (preferred := candidates[: ask.count])
-        groups: dict[object, list[DeviceBook]] = {}
-        for used in candidates:
-            groups.setdefault(_state(used, held), []).append(used)
-        yield from (draw for draw in links.draws(list(groups.values()), ask.count) if set(draw) != set(preferred))
-
-    def _wired_choices(
-        self, wiring: Wiring, count: int, ranks: tuple[int, ...], held: Mapping[DeviceBook, Load]
-    ) -> Iterator[Sequence[DeviceBook]]:
-        devices = self._book.devices
-        if best := links.best_set(wiring, count, ranks, self._idle(held)):
-            yield [devices[position] for position in best]
-            numbers: dict[object, int] = {}
-            states = [numbers.setdefault(_state(used, held), len(numbers)) for used in devices]
-            for other in links.other_sets(wiring, best, ranks, states):
-                yield [devices[position] for position in other]
-
-    def _ranks(self, keys: Mapping[DeviceBook, Any]) -> tuple[int, ...]:
-        """By position. Devices that the policy likes equally share a rank, and links choose among them."""
-        order = sorted(set(keys.values()))
-        return tuple([order.index(keys[used]) if used in keys else links.UNUSABLE for used in self._book.devices])
-
-    def _idle(self, held: Container[DeviceBook]) -> tuple[bool, ...]:
-        return tuple([used.device.healthy and not (used.tenants or used in held) for used in self._book.devices])
-
-
-def _state(used: DeviceBook, held: Container[DeviceBook]) -> object:
-    """Equal for devices that could stand in for each other, their links aside."""
-    if used in held:
-        return used
-    device = used.device
-    build = (device.model, device.memory_mib, device.cores, device.slots, device.healthy)
-    return (*build, used.memory_mib, used.cores, used.tenants, used.sole_tenants)
+def _numbered(used: DeviceBook, share: Share, earlier: Sequence[Grant], own: Sequence[Share]) -> Share:
+    running = [*own, *(other for grant in earlier if grant.role is not Role.INIT for other in grant.shares)]
+    taken = {*(used.marks or NO_MARKS).numbers, *(other.number for other in running if other.device == share.device)}
+    return replace(share, number=next(number for number in itertools.count() if number not in taken))

@@ -1,7 +1,8 @@
 """The compiled scorer: what placing one request would cost on each node.
 
 It never rules out a node that the request fits. It may pass one that it does not fit, because the last word belongs
-to `fit`, which knows about ports and can search over several containers. docs/packing.md explains the prices.
+to `fit`, which knows about ports, ids and where partitions lie, and can search over several containers.
+docs/packing.md explains the prices.
 """
 
 import math
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.model.devices import WHOLE_CORES
 from moorage.placement.compiled import compiled, inlined
 from moorage.placement.table import CPU_COLUMN, GRID, LOG_SIZE, MEMORY_COLUMN, Arrays, Records
 
@@ -25,7 +25,12 @@ _CPU_RISK, _MEMORY_RISK, _RISK_DECAY, _RISK_POWER = 0.5, 0.35, 3.0, 0.7
 _CPU_TIE_BREAK = 0.002 / 128_000
 _HOST_TIE_BREAK = 0.001
 
-ASK = np.dtype([("count", "i8"), ("memory", "i8"), ("percent", "i8"), ("cores", "i8"), ("lasting", "i8")])
+ASK = np.dtype([("count", "i8"), ("lasting", "i8")])
+# What an ask takes of one model of device, and the cores that must be free for it.
+SIZE = np.dtype(
+    [("memory", "i8"), ("cores", "i8"), ("free_cores", "i8"), ("suits", "?"), ("sole", "?"), ("repeats", "?")],
+    align=True,
+)
 GAP = np.dtype([("room", "f4"), ("cpu_need", "f4"), ("memory_need", "f4")])
 BIG_POD = np.dtype([("count", "i8"), ("cpu", "i8"), ("memory", "i8"), ("price", "f8")])
 
@@ -51,7 +56,7 @@ class Shape(NamedTuple):
     memory: int
     resources: NDArray[np.int64]  # Rows of column and amount.
     asks: Records
-    suits: NDArray[np.bool_]  # Ask by model.
+    sizes: Records  # Ask by model.
     verdicts: NDArray[np.int8]
     costs: NDArray[np.float32]
     first_picks: NDArray[np.int16]  # The position of the first device that the cost assumes.
@@ -67,17 +72,13 @@ def _level(device: Any, free_memory: int, free_cores: int, tenants: int) -> int:
 
 
 @inlined
-def _memory_on(ask: Any, device: Any) -> int:
-    return int(ask.memory if ask.memory else max(1, device.memory * ask.percent // 100))
-
-
-@inlined
-def _has_room(ask: Any, device: Any) -> bool:
+def _has_room(size: Any, device: Any) -> bool:
     return bool(
-        device.tenants < device.slots
-        and device.free_memory >= _memory_on(ask, device)
-        and device.free_cores >= max(ask.cores, 1)
-        and (ask.cores < WHOLE_CORES or device.tenants == 0)
+        size.suits
+        and device.tenants < device.slots
+        and device.free_memory >= size.memory
+        and device.free_cores >= size.free_cores
+        and (not size.sole or device.tenants == 0)
     )
 
 
@@ -139,7 +140,10 @@ def _passes_screen(shape: Shape, devices: Records) -> bool:
     for index in range(len(shape.asks)):
         ask, found = shape.asks[index], 0
         for position in range(len(devices)):
-            found += shape.suits[index, devices[position].model] and _has_room(ask, devices[position])
+            device = devices[position]
+            size = shape.sizes[index, device.model]
+            if _has_room(size, device):
+                found += device.slots - device.tenants if size.repeats else 1
         if found < ask.count:
             return False
     return True
@@ -156,10 +160,13 @@ def _value_lost(shape: Shape, row: int, node: Any, trial: Records, prices: Price
             best, best_level, last_before, last_after = -1, 0, -1, -1
             for position in range(len(trial)):
                 device = trial[position]
-                if device.model < 0 or not shape.suits[index, device.model] or not _has_room(ask, device):
+                if device.model < 0:
                     continue
-                left = device.free_memory - _memory_on(ask, device)
-                level = _level(device, left, device.free_cores - ask.cores, device.tenants + 1)
+                size = shape.sizes[index, device.model]
+                if not _has_room(size, device):
+                    continue
+                cores_left = max(device.free_cores - size.cores, 0)
+                level = _level(device, device.free_memory - size.memory, cores_left, device.tenants + 1)
                 if device.level == last_before and level == last_after:
                     continue
                 last_before, last_after = device.level, level
@@ -188,11 +195,13 @@ def _value_lost(shape: Shape, row: int, node: Any, trial: Records, prices: Price
             cpu_need += after.cpu_need - np.float64(before.cpu_need)
             memory_need += after.memory_need - np.float64(before.memory_need)
             idle -= device.level == GRID
-            device.free_memory -= _memory_on(ask, device)
-            device.free_cores -= ask.cores
+            size = shape.sizes[index, device.model]
+            device.free_memory -= size.memory
+            device.free_cores = max(device.free_cores - size.cores, 0)
             device.tenants += 1
             device.level = best_level
-            device.model = ~device.model  # One container's devices are distinct, so hide this one from it.
+            if not size.repeats:
+                device.model = ~device.model  # One container's devices are distinct, so hide this one from it.
         for position in range(len(trial)):
             trial[position].model = max(trial[position].model, ~trial[position].model)
     if picks == 0:

@@ -50,6 +50,32 @@ def best_set(wiring: Wiring, count: int, ranks: tuple[int, ...], idle: tuple[boo
     return min(options)[-1] if options else ()
 
 
+@functools.lru_cache(maxsize=8192)
+def closest_set(wiring: Wiring, count: int, ranks: tuple[int, ...]) -> Group:
+    """The best-linked allowed set of usable devices, with ranks only to break ties. Empty only if none is allowed.
+
+    A single device is the one that is worst linked to the others, which leaves the best sets whole.
+    """
+    usable = frozenset(position for position in wiring.members if ranks[position] != UNUSABLE)
+    options: list[Group] = []
+    for pool in _pools(wiring, count):
+        units = _usable(pool.units, ranks)
+        if pool.draw == 1 or math.comb(len(units), pool.draw) <= EXACT_SETS:
+            options += map(_joined, itertools.combinations(units, pool.draw))
+        else:
+            options.append(_best_linked(wiring, usable, (), units, pool.draw))
+
+    def cost(chosen: Group) -> tuple[int, list[int]]:
+        worth = _worth(wiring, usable, chosen) if count == 1 else inner(wiring, chosen)
+        return -worth, sorted(ranks[position] for position in chosen)
+
+    return min(options, key=cost, default=())
+
+
+def inner(wiring: Wiring, chosen: Group) -> int:
+    return sum(wiring.closeness[a][b] for a, b in itertools.combinations(chosen, 2))
+
+
 def other_sets(wiring: Wiring, best: Group, ranks: Sequence[int], states: Sequence[int]) -> Iterator[Group]:
     """The allowed sets of the same size as `best`, but for those that leave the same room as one before.
 
@@ -142,8 +168,7 @@ def _likeness(wiring: Wiring, states: Sequence[int]) -> dict[int, tuple[int, ...
 def _worth(wiring: Wiring, free: frozenset[int], chosen: Group) -> int:
     """A set's own links, and then how little it takes from the links among idle devices."""
     closeness, rest = wiring.closeness, free.difference(chosen)
-    inner = sum(closeness[a][b] for a, b in itertools.combinations(chosen, 2))
-    return inner * _INNER_WEIGHT - sum(closeness[a][b] for a in chosen if a in free for b in rest)
+    return inner(wiring, chosen) * _INNER_WEIGHT - sum(closeness[a][b] for a in chosen if a in free for b in rest)
 
 
 def _best_linked(wiring: Wiring, free: frozenset[int], certain: Group, tied: Sequence[Group], draw: int) -> Group:

@@ -4,13 +4,13 @@ from collections import OrderedDict
 
 import numpy as np
 
-from moorage.model.devices import MAX_DEVICES, Role
+from moorage.model.devices import MAX_DEVICES, Ask, Role
 from moorage.model.nodes import CPU, MEMORY
 from moorage.model.requests import Policy, Request
 from moorage.placement import kernel
 from moorage.placement.compiled import unchecked
 from moorage.placement.ledger import Ledger
-from moorage.placement.table import CPU_COLUMN, DEVICE
+from moorage.placement.table import CPU_COLUMN, DEVICE, Model
 
 _POLICY_CODES = {Policy.PRICED: kernel.PRICED, Policy.BINPACK: kernel.BINPACK, Policy.SPREAD: kernel.SPREAD}
 _MAX_CELLS = 4_000_000  # Requests times nodes, at 7 bytes each.
@@ -74,16 +74,23 @@ class Scores:
             (CPU_COLUMN, _MORE_THAN_ANY_NODE_HAS) if (column := table.column(name)) is None else (column, amount)
             for name, amount in request.resources
         ]
-        asks = [(a.count, a.memory_mib, a.memory_percent, a.cores, a.role is not Role.INIT) for a in request.asks]
-        suits = [[model.suits(ask) for model in table.models] for ask in request.asks]
+        asks = [(ask.count, ask.role is not Role.INIT) for ask in request.asks]
+        sizes = [_size(ask, model) for ask in request.asks for model in table.models]
         return kernel.Shape(
             policy=_POLICY_CODES[request.policy or self._default_policy],
             cpu=amounts.get(CPU, 0),
             memory=amounts.get(MEMORY, 0),
             resources=np.array(resources, np.int64).reshape(-1, 2),
             asks=np.array(asks, kernel.ASK),
-            suits=np.array(suits, np.bool_).reshape(len(asks), len(table.models)),
+            sizes=np.array(sizes, kernel.SIZE).reshape(len(asks), len(table.models)),
             verdicts=self._ledger.labels.verdicts(request.rules, rows),
             costs=np.empty(rows, np.float32),
             first_picks=np.full(rows, -1, np.int16),
         )
+
+
+def _size(ask: Ask, model: Model) -> tuple[int, int, int, bool, bool, bool]:
+    if not model.suits(ask):
+        return 0, 0, 0, False, False, False
+    size = model.size(ask)
+    return size.memory_mib, model.cores if size.sole else size.cores, size.free_cores, True, size.sole, size.repeats

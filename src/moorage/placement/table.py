@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 from moorage.model.devices import Ask, Device, Kind
 from moorage.model.nodes import CPU, MEMORY, Node
+from moorage.model.partitions import Partitioning
 from moorage.placement.books import DeviceBook, NodeBook
+from moorage.placement.serving import is_cut_up
+from moorage.placement.sizes import Size, size_of
 
 # A device's free share is priced in this many steps: thousandths, thirds and sixteenths are all exact.
 GRID = 6000
@@ -45,7 +48,7 @@ DEVICE = np.dtype(
         ("model", "i4"),
         ("memory", "i4"),
         ("cores", "i4"),
-        ("slots", "i4"),  # 0 while it may not be given out.
+        ("slots", "i4"),  # 0 while it may not be given out, and its tenants while no partition has room.
         ("free_memory", "i4"),
         ("free_cores", "i4"),
         ("tenants", "i4"),
@@ -69,9 +72,22 @@ class Model(Struct, frozen=True):
     memory_mib: int
     cores: int
     anonymous: bool
+    mode: str = ""
+    partitioning: Partitioning | None = None
 
     def suits(self, ask: Ask) -> bool:
-        return self.kind == ask.kind and ask.selector.accepts(self.name) and (ask.wants_whole or not self.anonymous)
+        selector = ask.selector
+        return (
+            self.kind == ask.kind
+            and selector.accepts(self.name)
+            and selector.accepts_mode(self.mode)
+            and (self.name, self.memory_mib) not in selector.barred_builds
+            and (ask.wants_whole or not self.anonymous)
+            and (self.partitioning is None or self.size(ask).profiles != ())
+        )
+
+    def size(self, ask: Ask) -> Size:
+        return size_of(ask, self.memory_mib, self.cores, self.partitioning)
 
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
@@ -151,7 +167,8 @@ class Table:
         first = self._first_device[row]
         for used in devices:
             at, device = first + used.position, used.device
-            self._slots[at] = device.slots if book.is_open(device) else 0
+            slots = used.tenants if device.partitioning and is_cut_up(used) else device.slots
+            self._slots[at] = slots if book.is_open(device) else 0
             self._free_memory[at] = max(device.memory_mib - used.memory_mib, 0)
             self._free_cores[at] = 0 if used.sole_tenants else max(device.cores - used.cores, 0)
             self._tenants[at] = used.tenants
@@ -188,7 +205,15 @@ class Table:
             self.layout += 1
 
     def _model_id(self, device: Device) -> int:
-        model = Model(device.kind, device.model, device.memory_mib, device.cores, device.anonymous)
+        model = Model(
+            device.kind,
+            device.model,
+            device.memory_mib,
+            device.cores,
+            device.anonymous,
+            device.mode,
+            device.partitioning,
+        )
         if model not in self._model_ids:
             self._model_ids[model] = len(self.models)
             self.models.append(model)
@@ -196,10 +221,10 @@ class Table:
         return self._model_ids[model]
 
     def _build_id(self, node: Node, models: tuple[int, ...]) -> int:
-        build = (models, tuple(device.slots for device in node.devices), node.wirings)
+        build = (models, tuple((device.slots, device.numa) for device in node.devices), node.wirings)
         if build not in self._build_ids:
             number = self._build_ids[build] = len(self._build_ids) + 1
-            mended = tuple(replace(device, healthy=True) for device in node.devices)
+            mended = tuple(replace(device, healthy=True, closed="") for device in node.devices)
             self.idle_builds[number] = NodeBook(replace(node, devices=mended), -1, {})
         return self._build_ids[build]
 

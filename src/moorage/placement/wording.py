@@ -1,7 +1,7 @@
 """How misses read to people."""
 
 from moorage.model.nodes import CPU, MEMORY, MIB, PODS
-from moorage.placement.fit import SEARCH_LIMIT
+from moorage.placement.assignment import SEARCH_LIMIT
 from moorage.placement.misses import Cause, Miss
 
 # The first text follows a count of nodes and holds nothing that varies from node to node. The second follows a name.
@@ -15,15 +15,29 @@ _TEXTS = {
     Cause.UNREADABLE_INVENTORY: ("with an unreadable device inventory", "offers no {noun}s: {subject}"),
     Cause.TOO_FEW_DEVICES: ("with too few {noun}s", "has {found} of the {count} {nouns} needed"),
     Cause.MODEL: ("with another {noun} model", "has the {noun} model {subject}, which the pod does not accept"),
+    Cause.DEVICE_MODE: (
+        "with {noun}s in another mode",
+        "has {noun}s in the mode {subject}, which the pod does not accept",
+    ),
+    Cause.DEVICE_ID: ("with {noun}s that the pod's id lists exclude", "has no {next_} {noun} whose id the pod accepts"),
+    Cause.NO_PROFILE: ("with only smaller {noun} partitions", "has no {noun} partition profile that is large enough"),
     Cause.DEVICE_COUNT: ("wired for other numbers of {noun}s", "gives {noun}s in sets of {subject}, not {count}"),
     Cause.WHOLE_ONLY: ("with only whole {noun}s", "publishes no device inventory, so it gives {noun}s only whole"),
     Cause.UNACCOUNTED_DEVICES: ("with {noun}s in unknown use", "cannot give out {noun}s: {subject}"),
     Cause.UNHEALTHY: ("with unhealthy {noun}s", "has the unhealthy {noun} {subject}"),
+    Cause.DEVICE_CLOSED: ("with closed {noun}s", "has a closed {noun}: {subject}"),
+    Cause.CONTRADICTION: ("with contradictory records of {noun}s", "has an unusable {noun}: {subject}"),
     Cause.DEVICE_TAKEN: ("with no free {noun}", "has no {next_} {noun} that is not taken whole"),
     Cause.DEVICE_MEMORY: ("short of {noun} memory", "lacks {short:,} MiB on its {roomiest} {noun}"),
     Cause.DEVICE_CORES: ("short of {noun} cores", "lacks {short}% of the cores on its {roomiest} {noun}"),
-    Cause.DEVICE_SHARED: ("with no idle {noun}", "has no {next_} idle {noun}, and 100 cores asks for one alone"),
+    Cause.DEVICE_SHARED: ("with no idle {noun}", "has no {next_} idle {noun}, and {wish} asks for one alone"),
     Cause.DEVICE_SLOTS: ("out of {noun} slots", "has no free slot on its {roomiest} {noun}"),
+    Cause.DEVICE_SHARING: (
+        "with {noun}s shared in another way",
+        "has its {roomiest} {noun} shared by the policy {subject}",
+    ),
+    Cause.PARTITION: ("without room for a {noun} partition", "has no room for the partition on any {next_} {noun}"),
+    Cause.NUMA: ("with free {noun}s on different NUMA nodes", "has no {count} free {noun}s known to share a NUMA node"),
     Cause.WIRING: ("with free {noun}s not wired together", "has room on enough {noun}s, but not on {count} {subject}"),
     Cause.CONTAINERS_TOGETHER: (
         "without {noun} room for all containers together",
@@ -58,6 +72,7 @@ def detail(miss: Miss) -> str:
         subject=miss.subject,
         amount=amount_of(miss.subject, miss.short),
         roomiest="next roomiest" if miss.found else "roomiest",
+        wish="the pod" if miss.ask and miss.ask.sole else "100 cores",
         next_="other" if miss.found else "usable",
     )
     if miss.found and miss.cause is not Cause.TOO_FEW_DEVICES:

@@ -32,6 +32,9 @@ class Needs:
         largest_mib = max((model.memory_mib for model in ledger.table.models), default=1)
         self.sizes = {request: _size(request, largest_mib) for request in self.counts}
         self.lead = max(self.counts, key=self.sizes.__getitem__)  # Domains are measured in members like this one.
+        asks = {ask for request in self.counts for ask in request.asks}
+        # These tell apart devices that are otherwise alike.
+        self.choosy = [ask for ask in asks if ask.one_numa or ask.selector.names_devices]
         self.by_request: dict[Request, Bound] = {}
         self.bounds: list[Bound] = []
         self._sums: list[tuple[int, Counts]] = []  # An amount needed in all, and each node's.
@@ -101,5 +104,8 @@ class Needs:
 
 def _size(request: Request, device_mib: int) -> tuple[float, int]:
     """Devices' worth, and then CPU."""
-    shares = (ask.count * max(ask.memory_on(device_mib) / device_mib, ask.cores / WHOLE_CORES) for ask in request.asks)
+    shares = (
+        ask.count * max(ask.memory_on(device_mib) / device_mib, ask.cores / WHOLE_CORES, ask.sole)
+        for ask in request.asks
+    )
     return sum(shares), dict(request.resources).get(CPU, 0)

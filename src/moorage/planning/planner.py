@@ -8,9 +8,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from moorage.model.gangs import Topology
-from moorage.model.requests import Booking, Request
+from moorage.model.requests import Booking, DevicePolicy, Request
 from moorage.placement.ledger import Ledger
-from moorage.placement.preferences import Preference, tightest
+from moorage.placement.preferences import Preference, member_preference
 from moorage.placement.steps import Steps
 from moorage.planning.layout import Layout, Path
 from moorage.planning.needs import Needs
@@ -47,8 +47,10 @@ class Leaning(Struct, frozen=True):
 
 
 class Planner:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, device_policy: DevicePolicy | None = None) -> None:
+        """`device_policy` is the cluster's. It gives the keys to members that give only weights."""
         self.ledger = ledger
+        self._device_policy = device_policy
         self._room = Room(ledger)
         self._trees: dict[tuple[str, ...], Tree] = {}
         self._trees_as_of = (-1, -1)
@@ -71,7 +73,11 @@ class Planner:
         if leaning:
             useful = leaning.nodes * (needs.by_request[needs.lead].by_row > 0)
             appeal = [layout.tree.totals(level, useful) for level in range(len(layout.rules))]
-        search = Search(ledger, layout, needs, leaning.devices if leaning else lambda _row: tightest, appeal)
+
+        def prefer(row: int, request: Request) -> Preference:
+            return leaning.devices(row) if leaning else member_preference(request, self._device_policy)
+
+        search = Search(ledger, layout, needs, prefer, appeal)
         outcome = yield from _try_homes(search, layout, needs, appeal)
         if isinstance(outcome, dict):
             return outcome if layout.sliced or fixed else _in_rank_order(outcome, problem.wanted, layout.paths)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.model.devices import WHOLE_CORES, Ask
+from moorage.model.devices import Ask
 from moorage.model.gangs import MAX_GANG_SIZE
 from moorage.model.requests import Request
 from moorage.placement.ledger import Ledger
@@ -69,17 +69,29 @@ def _count_by_devices(table: Table, ask: Ask, rows: Rows) -> Counts:
     owner = np.repeat(np.arange(len(rows)), lengths)
     starts = table.arrays.nodes["first_device"][rows] - (lengths.cumsum() - lengths)
     devices = table.arrays.devices.take(starts[owner] + np.arange(len(owner)))
-    suits = np.array([model.suits(ask) for model in table.models], np.bool_)
-    memory = np.array([ask.memory_on(model.memory_mib) for model in table.models], np.int64)
-    each = np.minimum(devices["slots"] - devices["tenants"], devices["free_memory"] // memory[devices["model"]])
-    if ask.cores >= WHOLE_CORES:
+    sizes = [model.size(ask) for model in table.models]
+    models = devices["model"]
+    each = (devices["slots"] - devices["tenants"]).astype(np.int64)
+    each = np.minimum(each, _times(devices["free_memory"], [size.memory_mib for size in sizes], models))
+    if ask.alone:
         each = np.minimum(each, devices["tenants"] == 0)
     elif ask.cores:
-        each = np.minimum(each, devices["free_cores"] // ask.cores)
-    each = np.maximum(each, 0) * (suits[devices["model"]] & (devices["free_cores"] > 0))
+        each = np.minimum(each, _times(devices["free_cores"], [size.counted_cores for size in sizes], models))
+    suits = np.array([model.suits(ask) for model in table.models], np.bool_)
+    free_cores = np.array([size.free_cores for size in sizes], np.int64)
+    each = np.maximum(each, 0) * (suits[models] & (devices["free_cores"] >= free_cores[models]))
     counts = np.bincount(owner, each, len(rows)).astype(np.int64) // ask.count
-    # One pod's devices are distinct, so a device serves each pod at most once.
-    while ask.count > 1 and (each > counts[owner]).any():
-        each = np.minimum(each, counts[owner])
+    if ask.count == 1:
+        return counts
+    # One pod's devices are distinct, so a device serves each pod at most once, unless its partitions may repeat.
+    per_pod = np.array([ask.count if size.repeats else 1 for size in sizes], np.int64)[models]
+    while (each > (most := counts[owner] * per_pod)).any():
+        each = np.minimum(each, most)
         counts = np.bincount(owner, each, len(rows)).astype(np.int64) // ask.count
     return counts
+
+
+def _times(free: NDArray[np.int32], by_model: list[int], models: NDArray[np.int32]) -> Counts:
+    """How often each device's free amount holds its model's."""
+    amounts = np.array(by_model, np.int64)[models]
+    return free // amounts if all(by_model) else np.where(amounts, free // np.maximum(amounts, 1), _MOST)

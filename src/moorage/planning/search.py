@@ -28,7 +28,12 @@ _FAR = 2.0**40  # More than any room.
 
 class Search:
     def __init__(
-        self, ledger: Ledger, layout: Layout, needs: Needs, prefer: Callable[[int], Preference], appeal: Appeal | None
+        self,
+        ledger: Ledger,
+        layout: Layout,
+        needs: Needs,
+        prefer: Callable[[int, Request], Preference],
+        appeal: Appeal | None,
     ) -> None:
         self.placements = 0  # Made so far, undone ones included.
         self._ledger = ledger
@@ -81,7 +86,8 @@ class Search:
                 if self._left_at_home[request] < self._unplaced[request]:
                     return
                 book, fitted = self._draft(path[-1]), False
-                for booking in every_fit(book, request, self._prefer(path[-1])) if book else ():
+                peers = self._needs.choosy
+                for booking in every_fit(book, request, self._prefer(path[-1], request), peers) if book else ():
                     fitted = True
                     self._account(rank, path, booking, 1)
                     try:
