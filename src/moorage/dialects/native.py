@@ -10,8 +10,9 @@ from msgspec import Meta, Struct, field
 
 from moorage.dialects.vendors import kind_of
 from moorage.dialects.wiring import Scores, Seat, wirings_of
-from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES, Device, Grant, Share
+from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, Device, Grant, Share
 from moorage.model.errors import InvalidInput
+from moorage.model.partitions import Partition, Span
 from moorage.model.wiring import MAX_LINK_SCORE, Wiring
 
 INVENTORY = "moorage.dev/devices"
@@ -20,6 +21,7 @@ _VERSION = 1
 
 _Text = Annotated[str, Meta(min_length=1)]
 _MemoryMiB = Annotated[int, Meta(ge=1, le=MAX_MEMORY_MIB)]
+_Small = Annotated[int, Meta(ge=0, le=2**16)]
 _Score = Annotated[int, Meta(ge=0, le=MAX_LINK_SCORE)]
 _Counts = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=MAX_DEVICES)]
 
@@ -47,10 +49,15 @@ class _Inventory(_Versioned):
     counts: dict[str, _Counts] = {}  # By vendor.
 
 
-class _ShareRecord(Struct, gc=False):
+class _ShareRecord(Struct, omit_defaults=True, gc=False):
     id: _Text
     memory_mib: _MemoryMiB = field(name="memoryMiB")
-    cores: Annotated[int, Meta(ge=0, le=WHOLE_CORES)]
+    cores: _Small
+    sole: bool = False
+    sharing: str = ""
+    profile: str = ""
+    span: tuple[_Small, Annotated[int, Meta(ge=1, le=2**16)]] | None = None
+    number: _Small | None = None
 
 
 class _GrantRecord(_Versioned):
@@ -118,7 +125,7 @@ def _scores(links: Scores, order: list[int]) -> Scores:
 def read_grant(text: str) -> dict[str, tuple[Share, ...]]:
     """Shares by container name."""
     return {
-        container: tuple(Share(record.id, record.memory_mib, record.cores) for record in records)
+        container: tuple(map(_share, records))
         for container, records in _decode(GRANT, text, _GrantRecord).containers.items()
     }
 
@@ -127,5 +134,20 @@ def write_grant(grants: Iterable[Grant]) -> str:
     containers: dict[str, list[_ShareRecord]] = {}
     for grant in grants:
         records = containers.setdefault(grant.container, [])
-        records += [_ShareRecord(share.device, share.memory_mib, share.cores) for share in grant.shares]
+        records += map(_record, grant.shares)
     return msgspec.json.encode(_GrantRecord(_VERSION, containers)).decode()
+
+
+def _share(record: _ShareRecord) -> Share:
+    partition = Partition(record.profile, Span(*record.span) if record.span else None) if record.profile else None
+    return Share(record.id, record.memory_mib, record.cores, record.sole, record.sharing, partition, record.number)
+
+
+def _record(share: Share) -> _ShareRecord:
+    record = _ShareRecord(
+        share.device, share.memory_mib, share.cores, share.sole, share.sharing, "", None, share.number
+    )
+    if partition := share.partition:
+        record.profile = partition.profile
+        record.span = (partition.span.start, partition.span.size) if partition.span else None
+    return record

@@ -1,16 +1,22 @@
 """Reads a pod: what it needs while it waits, and what it holds once it is bound."""
 
+from collections.abc import Mapping, Sequence
+
 import msgspec
 
-from moorage.dialects import native, objects, quantity
+from moorage.dialects import native, objects
 from moorage.dialects.asks import read_asks
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
+from moorage.dialects.grants import NoRecord, read_grants
+from moorage.dialects.hami import policies as hami
 from moorage.dialects.resources import containers, host_ports, node_resources
 from moorage.dialects.rules import read_rules
-from moorage.model.devices import Grant, Role
+from moorage.dialects.vendors import VNPU
+from moorage.dialects.xpu import asks as xpu
+from moorage.model.devices import Ask, Grant, Role
 from moorage.model.errors import InvalidInput
 from moorage.model.nodes import MAX_AMOUNT
-from moorage.model.requests import Booking, Policy, Request
+from moorage.model.requests import Booking, DevicePolicy, Policy, Request
 
 POLICY = "moorage.dev/policy"
 
@@ -35,12 +41,14 @@ def read_request(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Reques
     for name, amount in resources.items():
         if amount > MAX_AMOUNT:
             raise InvalidInput(f"the request for {name} is larger than any node can be. Check its unit.")
+    policy, device_policy = _foreign_policies(pod.metadata.annotations, asks)
     return Request(
         resources=tuple(resources.items()),
         asks=asks,
         rules=read_rules(pod.spec),
         ports=host_ports(pod.spec),
-        policy=_read_policy(pod.metadata.annotations.get(POLICY)),
+        policy=_read_policy(pod.metadata.annotations.get(POLICY)) or policy,
+        device_policy=device_policy,
     )
 
 
@@ -51,25 +59,23 @@ def read_booking(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Bookin
         resources = node_resources(pod, catalog)
     except InvalidInput as error:
         return Booking(node=node, doubt=f"{name} cannot be read ({error})", closes_node=True)
-    counts = tuple(
-        (vendor.kind, resources[vendor.count]) for vendor in DEFAULT_CATALOG.vendors if vendor.count in resources
-    )
+    vendors = catalog.vendors_of(resources)
     grants: tuple[Grant, ...] = ()
     doubt = ""
-    try:
-        if (text := pod.metadata.annotations.get(native.GRANT)) is not None:
-            grants = _read_grants(pod, text)
-        elif counts:
+    if vendors or native.GRANT in pod.metadata.annotations:
+        try:
+            grants = _still_running(pod, read_grants(pod, vendors, catalog))
+        except NoRecord:
             doubt = f"{name} holds some and has no {native.GRANT} annotation"
-    except InvalidInput as error:
-        doubt = f"{name} holds some, but its {error}"
+        except InvalidInput as error:
+            doubt = f"{name} holds some, but its {error}"
     return Booking(
         node=node,
         resources=tuple(resources.items()),
         ports=host_ports(pod.spec),
         grants=grants,
-        unnamed=counts if doubt else (),
-        doubt=doubt if counts else "",
+        unnamed=tuple((vendor.kind, resources[vendor.count]) for vendor in vendors) if doubt else (),
+        doubt=doubt if vendors else "",
         resident=any(owner.kind in ("DaemonSet", "Node") for owner in pod.metadata.owner_references),
     )
 
@@ -95,21 +101,19 @@ def _read_policy(text: str | None) -> Policy | None:
         raise InvalidInput(f"annotation {POLICY} is {text!r}. Use one of {', '.join(Policy)}.") from None
 
 
-def _read_grants(pod: objects.Pod, text: str) -> tuple[Grant, ...]:
-    shares = native.read_grant(text)
-    started = _has_finished_init(pod)
-    grants = []
-    for container, role in containers(pod.spec):
-        held = shares.pop(container.name, ())
-        amounts = container.resources.requests | container.resources.limits if container.resources else {}
-        asked = sum(quantity.amount(v.count, amounts[v.count]) for v in DEFAULT_CATALOG.vendors if v.count in amounts)
-        if (named := len({share.device for share in held})) < asked:
-            raise InvalidInput(
-                f"annotation {native.GRANT} names {named} of the {asked} devices of container {container.name!r}"
-            )
-        if held and not (started and role is Role.INIT):
-            grants.append(Grant(container.name, role, held))
-    return (*grants, *(Grant(stranger, Role.APP, held) for stranger, held in shares.items()))
+def _foreign_policies(annotations: Mapping[str, str], asks: Sequence[Ask]) -> tuple[Policy | None, DevicePolicy | None]:
+    """They are for pods with devices, as under the schedulers that they come from."""
+    if not (asks and annotations):
+        return None, None
+    if any(ask.kind == VNPU for ask in asks):
+        return xpu.read_node_policy(annotations), xpu.read_device_policy(annotations)
+    return hami.read_node_policy(annotations), hami.read_device_policy(annotations)
+
+
+def _still_running(pod: objects.Pod, grants: tuple[Grant, ...]) -> tuple[Grant, ...]:
+    if pod.spec.init_containers and _has_finished_init(pod):
+        return tuple(grant for grant in grants if grant.role is not Role.INIT)
+    return grants
 
 
 def _has_finished_init(pod: objects.Pod) -> bool:

@@ -42,6 +42,35 @@ def wirings_of(seats: tuple[Seat, ...], scores: Scores = ()) -> tuple[Wiring, ..
     return tuple(wirings)
 
 
+@functools.lru_cache(maxsize=256)
+def joined(
+    first: tuple[Wiring, ...], second: tuple[Wiring, ...], offset: int, kinds: tuple[Kind, ...]
+) -> tuple[Wiring, ...]:
+    """For two lists of devices put end to end. `offset` is where the second starts, and `kinds` goes by position."""
+    wirings = []
+    for wiring, start in (*((wiring, 0) for wiring in first), *((wiring, offset) for wiring in second)):
+        if len(kinds) <= MAX_WIRED_DEVICES and kinds.count(wiring.kind) == len(wiring.members):
+            wirings.append(_moved(wiring, start, len(kinds)))
+        elif wiring.rings or wiring.modules or len(wiring.counts) < len(wiring.members):
+            raise InvalidInput(f"adds devices that the rules for the node's {wiring.kind.noun}s cannot cover")
+    return tuple(wirings)
+
+
+def _moved(wiring: Wiring, start: int, total: int) -> Wiring:
+    def shifted(group: Group) -> Group:
+        return tuple(start + position for position in group)
+
+    after = total - start - len(wiring.closeness)
+    rows = tuple((0,) * start + row + (0,) * after for row in wiring.closeness)
+    return structs.replace(
+        wiring,
+        members=shifted(wiring.members),
+        closeness=((0,) * total,) * start + rows + ((0,) * total,) * after,
+        rings=tuple(map(shifted, wiring.rings)),
+        modules=tuple(map(shifted, wiring.modules)),
+    )
+
+
 def _has_rules(seat: Seat) -> bool:
     return seat.ring is not None or seat.module is not None or bool(seat.counts)
 

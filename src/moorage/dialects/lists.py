@@ -1,0 +1,34 @@
+"""The text that HAMi and volcano-xpu both use for lists of devices: fields end in `,`, and devices in `:`."""
+
+import re
+
+from moorage.model.errors import InvalidInput
+
+_INTEGER = re.compile(r"-?[0-9]{1,10}")
+_LONGEST_QUOTE = 80
+_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def records(text: str) -> list[list[str]]:
+    """The fields of each device."""
+    return [piece.strip().split(",") for piece in text.split(":") if "," in piece]
+
+
+def integer(text: str, most: int = 2**30, least: int = 0) -> int:
+    if not (_INTEGER.fullmatch(text) and least <= int(text) <= most):
+        raise InvalidInput(f"has {quoted(text)} in place of a number from {least} to {most:,}")
+    return int(text)
+
+
+def truth(text: str) -> bool:
+    if (value := _TRUTHS.get(text.lower())) is None:
+        raise InvalidInput(f"has {quoted(text)} in place of true or false")
+    return value
+
+
+def misshapen(fields: list[str], expected: str) -> InvalidInput:
+    return InvalidInput(f"has the entry {quoted(','.join(fields))}, which is not {expected}")
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
