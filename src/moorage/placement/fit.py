@@ -186,7 +186,7 @@ def _ask_miss(book: NodeBook, ask: Ask) -> Miss | None:
     room = {used: shares_for_one(used, ask, NO_LOAD) if repeats else 1 for used in passing}
     if repeats:
         wiring = None
-        refusals += [Miss(Cause.PARTITION, 1, 1)] * bool(passing)
+        refusals += [Miss(Cause.NO_PARTITION, 1, 1)] * bool(passing)
     if (found := sum(room.values())) >= ask.count:
         return _set_miss(book, ask, room, wiring)
     present = ask.count if repeats else len(of_kind)

@@ -56,9 +56,9 @@ def device_miss(book: NodeBook, used: DeviceBook, ask: Ask, own: Load) -> Miss |
     if ask.sharing or used.marks or own.marks:
         others = marks_of(used.marks, used.tenants).sharings | marks_of(own.marks, own.tenants).sharings
         if others := others - {ask.sharing}:
-            return Miss(Cause.DEVICE_SHARING, 1, 1, repr(min(others)) if min(others) else "the default")
+            return Miss(Cause.SHARING, 1, 1, repr(min(others)) if min(others) else "the default")
     lacks_partition = next(shares_on(used, ask, own), None) is None if is_cut else used.only
-    return Miss(Cause.PARTITION, 1, 1) if lacks_partition else None
+    return Miss(Cause.NO_PARTITION, 1, 1) if lacks_partition else None
 
 
 def shares_on(used: DeviceBook, ask: Ask, own: Load) -> Iterator[Share]:
@@ -143,7 +143,7 @@ def _selector_miss(selector: DeviceSelector, device: Device) -> Miss | None:
     if selector.barred_builds and (device.model, device.memory_mib) in selector.barred_builds:
         return Miss(Cause.MODEL, subject=f"{device.model} with {device.memory_mib:,} MiB")
     if selector.modes and not selector.accepts_mode(device.mode):
-        return Miss(Cause.DEVICE_MODE, subject=device.mode)
+        return Miss(Cause.MODE, subject=device.mode)
     if (selector.ids or selector.barred_ids) and (device.anonymous or not selector.accepts_id(device.id)):
         return Miss(Cause.DEVICE_ID)
     return None

@@ -15,7 +15,7 @@ _TEXTS = {
     Cause.UNREADABLE_INVENTORY: ("with an unreadable device inventory", "offers no {noun}s: {subject}"),
     Cause.TOO_FEW_DEVICES: ("with too few {noun}s", "has {found} of the {count} {nouns} needed"),
     Cause.MODEL: ("with another {noun} model", "has the {noun} model {subject}, which the pod does not accept"),
-    Cause.DEVICE_MODE: (
+    Cause.MODE: (
         "with {noun}s in another mode",
         "has {noun}s in the mode {subject}, which the pod does not accept",
     ),
@@ -32,11 +32,11 @@ _TEXTS = {
     Cause.DEVICE_CORES: ("short of {noun} cores", "lacks {short}% of the cores on its {roomiest} {noun}"),
     Cause.DEVICE_SHARED: ("with no idle {noun}", "has no {next_} idle {noun}, and {wish} asks for one alone"),
     Cause.DEVICE_SLOTS: ("out of {noun} slots", "has no free slot on its {roomiest} {noun}"),
-    Cause.DEVICE_SHARING: (
+    Cause.SHARING: (
         "with {noun}s shared in another way",
         "has its {roomiest} {noun} shared by the policy {subject}",
     ),
-    Cause.PARTITION: ("without room for a {noun} partition", "has no room for the partition on any {next_} {noun}"),
+    Cause.NO_PARTITION: ("without room for a {noun} partition", "has no room for the partition on any {next_} {noun}"),
     Cause.NUMA: ("with free {noun}s on different NUMA nodes", "has no {count} free {noun}s known to share a NUMA node"),
     Cause.WIRING: ("with free {noun}s not wired together", "has room on enough {noun}s, but not on {count} {subject}"),
     Cause.CONTAINERS_TOGETHER: (
