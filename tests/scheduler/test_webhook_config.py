@@ -62,3 +62,20 @@ def test_the_ca_file_must_hold_certificates_and_no_key(tmp_path):
     ]:
         with pytest.raises(InvalidInput, match=cause):
             printed("--service", "a/b", "--ca-file", path)
+
+
+def test_the_condition_follows_the_configured_resource_names(tmp_path):
+    config = tmp_path / "device-config.yaml"
+    config.write_text("nvidia:\n  resourceCountName: example.com/card\n")
+    [condition] = printed("--service", "a/b", "--device-config", config)["matchConditions"]
+    assert '"example.com/card"' in condition["expression"]
+    assert '"nvidia.com/gpu"' not in condition["expression"]
+
+
+def test_a_bad_device_config_is_named(tmp_path):
+    config = tmp_path / "device-config.yaml"
+    with pytest.raises(InvalidInput, match=r"cannot read .*device-config\.yaml: No such file"):
+        printed("--service", "a/b", "--device-config", config)
+    config.write_text("nvidia:\n  defaultGPUNum: many\n")
+    with pytest.raises(InvalidInput, match=r"cannot use .*device-config\.yaml: nvidia\.defaultGPUNum"):
+        printed("--service", "a/b", "--device-config", config)

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 import yaml
 
+from moorage.cli.device_config import DeviceConfig, load_catalog
 from moorage.dialects.admission.configuration import configuration, service_target, url_target
-from moorage.dialects.catalog import DEFAULT_CATALOG
 from moorage.model.errors import InvalidInput
 
 
@@ -21,6 +21,7 @@ def webhook_config(
     ca_file: Annotated[
         Path | None, typer.Option(help="The CA of the webhook's certificate. Leave it out if a tool injects it.")
     ] = None,
+    device_config: DeviceConfig = None,
 ) -> None:
     """Print the MutatingWebhookConfiguration, for `kubectl apply -f -`."""
     if service is not None and url is None:
@@ -29,8 +30,7 @@ def webhook_config(
         target = url_target(url)
     else:
         raise InvalidInput("say where the webhook is with either --service or --url.")
-    catalog = DEFAULT_CATALOG
-    manifest = configuration(catalog, target, _read_ca(ca_file) if ca_file else b"")
+    manifest = configuration(load_catalog(device_config), target, _read_ca(ca_file) if ca_file else b"")
     print(yaml.safe_dump(manifest, sort_keys=False, width=120), end="")
 
 
