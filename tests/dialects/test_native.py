@@ -7,6 +7,7 @@ from moorage.dialects.nodes import read_node
 from moorage.dialects.pods import read_booking
 from moorage.dialects.vendors import NVIDIA
 from moorage.model.devices import Device, Grant, Role, Share
+from moorage.model.partitions import Partition, Span
 from tests.support.manifests import GRANT, INVENTORY, as_node, as_pod, container, exited, grant, node, pod, sidecar
 from tests.support.tables import cases
 
@@ -27,6 +28,13 @@ def test_inventory_version_1():
     expected = Device(id="GPU-a", index=0, kind=NVIDIA, model="NVIDIA H100 80GB HBM3", memory_mib=81920, slots=10)
     assert native.read_inventory(INVENTORY_V1) == ((expected,), ())
     assert native.read_inventory(inventory(DEVICE | {"fromALaterRelease": 1})) == ((expected,), ())
+
+
+def test_the_optional_fields_of_a_grant():
+    text = GRANT_V1.replace("10}", '10,"sole":true,"sharing":"elastic","profile":"2g.10gb","span":[4,2],"number":0}')
+    shares = (Share("GPU-a", 8192, 10, True, "elastic", Partition("2g.10gb", Span(4, 2)), 0),)
+    assert native.read_grant(text) == {"main": shares}
+    assert native.write_grant([Grant("main", Role.APP, shares)]) == text
 
 
 def test_grant_version_1():

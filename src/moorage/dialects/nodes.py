@@ -84,7 +84,7 @@ def _read_stock(
     annotations = metadata.annotations
     # A plugin that has died, or whose devices have all failed, leaves its register behind and its count at 0.
     vendors = [vendor for vendor in catalog.vendors_of(allocatable) if allocatable.get(vendor.count)]
-    registered = [vendor for vendor in vendors if annotations.get(vendor.register, "").strip()]
+    registered = [vendor for vendor in vendors if vendor.register in annotations]
     inventory = annotations.get(native.INVENTORY)
     try:
         devices, wirings = ((), ()) if inventory is None else native.read_inventory(inventory)
@@ -97,11 +97,11 @@ def _read_stock(
         described = inventory is not None or vendor.kind in registered_kinds
         try:
             if vendor in registered and vendor.kind not in native_kinds:
-                devices, wirings = _add(
-                    devices, wirings, *_read_register(annotations, vendor, catalog), vendor.register
-                )
+                listed = _read_register(annotations, vendor, catalog)
+                devices, wirings = _add(devices, wirings, *listed, f"annotation {vendor.register}")
             elif vendor.model_label and not described:
-                devices += _counted(vendor, count, len(devices), metadata.labels, known_slots)
+                counted = _counted(vendor, count, len(devices), metadata.labels, known_slots)
+                devices, wirings = _add(devices, wirings, counted, (), f"allocatable {vendor.count}")
         except InvalidInput as error:
             faults.append(str(error))
         if count > sum(d.kind == vendor.kind for d in devices) if described else (vendor.count, count) in known_slots:
@@ -122,22 +122,22 @@ def _add(
     wirings: tuple[Wiring, ...],
     more: tuple[Device, ...],
     more_wirings: tuple[Wiring, ...],
-    key: str,
+    source: str,
 ) -> tuple[tuple[Device, ...], tuple[Wiring, ...]]:
     ids = {device.id for device in devices}
     for device in more:
-        if device.id in ids:
-            raise InvalidInput(f"annotation {key} lists the device {device.id!r}, which is listed already")
+        if device.id in ids and not device.anonymous:
+            raise InvalidInput(f"{source} lists the device {device.id!r}, which is listed already")
         ids.add(device.id)
     if (total := len(devices) + len(more)) > MAX_DEVICES:
-        raise InvalidInput(f"annotation {key} brings its devices to {total:,}, and a node may have {MAX_DEVICES:,}")
+        raise InvalidInput(f"{source} brings its devices to {total:,}, and a node may have {MAX_DEVICES:,}")
     if not devices:
         return more, more_wirings
     try:
         kinds = tuple(device.kind for device in (*devices, *more))
         return devices + more, joined(wirings, more_wirings, len(devices), kinds)
     except InvalidInput as error:
-        raise InvalidInput(f"annotation {key} {error}") from None
+        raise InvalidInput(f"{source} {error}") from None
 
 
 def _counted(

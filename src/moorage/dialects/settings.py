@@ -25,8 +25,8 @@ class _Loader(yaml.SafeLoader):
         return {key: value for key, value in super().construct_mapping(node, deep).items() if value is not None}
 
 
-def load(text: str, name: str) -> dict[str, Any]:
-    """`name` is the file's key in a ConfigMap."""
+def load(text: str | bytes, name: str) -> dict[str, Any]:
+    """`name` is the file's key in a ConfigMap. Bytes may be UTF-8, or UTF-16 with its mark."""
     document = _parse(text)
     if document.get("kind") != "ConfigMap":
         return document
@@ -50,7 +50,7 @@ def check_unique(names: Iterable[str], what: str) -> None:
             raise InvalidInput(f"{what} {name!r} is given {times} times")
 
 
-def _parse(text: str) -> dict[str, Any]:
+def _parse(text: str | bytes) -> dict[str, Any]:
     try:
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except InvalidInput:

@@ -88,7 +88,7 @@ class _Config(Struct):
     vnpus: _Vnpus | tuple[_Vnpu, ...] = field(default_factory=_Vnpus)  # Older releases have the list alone.
 
 
-def read_device_config(text: str) -> Catalog:
+def read_device_config(text: str | bytes) -> Catalog:
     """Raises InvalidInput, naming the key."""
     document = settings.load(text, _FILE)
     if document.keys().isdisjoint(_Config.__struct_fields__):

@@ -32,7 +32,7 @@ class _Config(Struct):
     vnpus: tuple[_Chip, ...]
 
 
-def with_xpu_templates(catalog: Catalog, text: str) -> Catalog:
+def with_xpu_templates(catalog: Catalog, text: str | bytes) -> Catalog:
     """They replace the catalog's. Raises InvalidInput, naming the key."""
     listed = settings.typed(settings.load(text, _FILE), _Config).vnpus
     chips = tuple(_chip(chip, f"vnpus[{index}]") for index, chip in enumerate(listed))
