@@ -55,6 +55,9 @@ def _parse(text: str | bytes) -> dict[str, Any]:
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except InvalidInput:
         raise
+    except yaml.MarkedYAMLError as error:
+        where = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidInput(f"it is not YAML{where}: {error.problem}") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InvalidInput(f"it is not YAML: {' '.join(str(error).split())}") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):

@@ -1,6 +1,6 @@
 """Reads HAMi's device-config.yaml as a catalog. A section or key that is left out keeps the chart's default."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, structs
 
@@ -47,7 +47,7 @@ class _Nvidia(_Admitted, kw_only=True):
     default_memory_mib: Annotated[int, Meta(ge=0, le=MAX_MEMORY_MIB)] = field(name="defaultMemory", default=0)
     default_cores: Annotated[int, Meta(ge=0, le=WHOLE_CORES)] = field(name="defaultCores", default=0)
     default_count: Annotated[int, Meta(ge=0, le=MAX_DEVICES)] = field(name="defaultGPUNum", default=1)
-    core_policy: Literal["", "default", "force", "disable"] = field(name="gpuCorePolicy", default="")
+    core_policy: Annotated[str, Meta(pattern="^(default|force|disable|)$")] = field(name="gpuCorePolicy", default="")
 
 
 class _Iluvatar(_Sized, kw_only=True):
