@@ -22,3 +22,9 @@ SchedulerNames = Annotated[
     list[str] | None,
     typer.Option("--scheduler-name", help="A schedulerName that Moorage takes. Repeatable.", show_default="moorage"),
 ]
+XpuTemplates = Annotated[
+    Path | None, typer.Option("--xpu-templates", metavar="FILE", help="volcano-xpu's virtual-template-config.yaml.")
+]
+NodeSelector = Annotated[
+    str, typer.Option("--node-selector", metavar="SELECTOR", help="Use only the nodes that match, as in gpu=on.")
+]

@@ -1,15 +1,28 @@
 """`moorage scheduler`"""
 
-from typing import Annotated
+import dataclasses
+import os
+import socket
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
+from moorage.cli.device_config import DeviceConfig
 from moorage.cli.logs import LogFormat, LogLevel, start_logging
-from moorage.cli.options import Context, Kubeconfig, SchedulerNames
-from moorage.model.requests import Policy
+from moorage.cli.options import Context, Kubeconfig, NodeSelector, SchedulerNames, XpuTemplates
+from moorage.cli.settings import cluster_settings
+from moorage.dialects.hami.policies import read_device_keys
+from moorage.kube.resources import Ref
+from moorage.model.errors import InvalidInput
+from moorage.model.requests import DevicePolicy, Policy
 from moorage.scheduler.settings import Settings
 
 _DEFAULTS = Settings()
+
+
+def _for_hami(help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="In place of HAMi")
 
 
 def scheduler(
@@ -18,7 +31,13 @@ def scheduler(
     policy: Annotated[
         Policy, typer.Option(help="How to place pods that do not choose for themselves.")
     ] = Policy.PRICED,
+    device_policy: Annotated[
+        str, typer.Option(metavar="KEYS", help="The order of a node's devices, as in HAMi's --gpu-scheduler-policy.")
+    ] = "",
     scheduler_name: SchedulerNames = None,
+    device_config: DeviceConfig = None,
+    xpu_templates: XpuTemplates = None,
+    node_selector: NodeSelector = "",
     listen: Annotated[
         str | None,
         typer.Option(metavar="HOST:PORT", help="Where to serve probes and metrics.", show_default="127.0.0.1:9395"),
@@ -26,18 +45,77 @@ def scheduler(
     leader_elect: Annotated[bool, typer.Option(help="Turn this off only for a lone replica.")] = True,
     lease_name: Annotated[str, typer.Option(help="The Lease that replicas contend for.")] = _DEFAULTS.lease_name,
     lease_namespace: Annotated[str, typer.Option(help="Its namespace.")] = _DEFAULTS.lease_namespace,
+    extender_listen: Annotated[str | None, _for_hami("Serve kube-scheduler here.", "HOST:PORT")] = None,
+    extender_client_ca_file: Annotated[
+        Path | None,
+        _for_hami("Serve it over TLS, only to clients that this CA signed. Needed beyond loopback.", "FILE"),
+    ] = None,
+    follow_lease: Annotated[str, _for_hami("Lead only on the host that holds kube-scheduler's Lease.", "NS/NAME")] = "",
+    webhook_listen: Annotated[
+        str | None, _for_hami("Serve the webhook and /refit here, over TLS.", "HOST:PORT")
+    ] = None,
+    tls_cert_file: Annotated[Path | None, _for_hami("Reloaded when it changes.", "FILE")] = None,
+    tls_key_file: Annotated[Path | None, _for_hami("Its key.", "FILE")] = None,
+    webhook_scheduler_name: Annotated[
+        str | None, _for_hami("What the webhook names as the scheduler. Default: the first --scheduler-name.", "NAME")
+    ] = None,
+    keep_default_scheduler: Annotated[
+        bool, _for_hami("The webhook leaves alone pods for default-scheduler.", None, "--keep-default-scheduler")
+    ] = False,
+    leader_label: Annotated[
+        bool, _for_hami("Keep hami.io/scheduler-role on the pod $POD_NAMESPACE/$POD_NAME.", None, "--leader-label")
+    ] = False,
+    hami_metrics: Annotated[bool, _for_hami("Also export HAMi's series.", None, "--hami-metrics")] = False,
     log_format: LogFormat = LogFormat.JSON,
     log_level: LogLevel = LogLevel.INFO,
 ) -> None:
     """Place pods on nodes and devices."""
-    from moorage.scheduler import process, server
+    from moorage.dialects.admission.admit import Options
+    from moorage.scheduler import process
+    from moorage.scheduler.listeners import plan_listeners
 
     start_logging(log_format, log_level)
-    settings = Settings(
-        names=tuple(scheduler_name or _DEFAULTS.names),
+    if follow_lease and not leader_elect:
+        raise InvalidInput("--follow-lease is a way to elect a leader, so it cannot go with --no-leader-elect.")
+    settings = dataclasses.replace(
+        cluster_settings(scheduler_name, device_config, xpu_templates, node_selector),
         policy=policy,
+        device_policy=DevicePolicy(read_device_keys(device_policy)) if device_policy else None,
         leader_elect=leader_elect,
         lease_name=lease_name,
         lease_namespace=lease_namespace,
+        followed_lease=_ref("--follow-lease", follow_lease) if follow_lease else None,
+        hostname=socket.gethostname(),
+        labelled_pod=_own_pod() if leader_label else None,
+        hami_metrics=hami_metrics,
     )
-    process.run(settings, kubeconfig, context, None if listen is None else server.parse_address(listen))
+    admission = Options(
+        scheduler_name=settings.names[0] if webhook_scheduler_name is None else webhook_scheduler_name,
+        names=settings.names,
+        force_overwrite_default_scheduler=not keep_default_scheduler,
+    )
+    listeners = plan_listeners(
+        probes=listen,
+        extender=extender_listen,
+        webhook=webhook_listen,
+        cert_file=tls_cert_file,
+        key_file=tls_key_file,
+        client_ca_file=extender_client_ca_file,
+        admission=admission,
+    )
+    process.run(settings, kubeconfig, context, listeners)
+
+
+def _own_pod() -> Ref:
+    if not (os.environ.get("POD_NAMESPACE") and os.environ.get("POD_NAME")):
+        raise InvalidInput(
+            "--leader-label needs the variables POD_NAMESPACE and POD_NAME. Set them by the downward API."
+        )
+    return Ref(os.environ["POD_NAMESPACE"], os.environ["POD_NAME"], "")
+
+
+def _ref(flag: str, text: str) -> Ref:
+    namespace, _, name = text.partition("/")
+    if not (namespace and name) or "/" in name:
+        raise InvalidInput(f"{flag} is {text!r}. Write NAMESPACE/NAME.")
+    return Ref(namespace, name, "")

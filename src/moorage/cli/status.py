@@ -9,10 +9,10 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from moorage.cli.options import Context, Format, Kubeconfig, Output, SchedulerNames
+from moorage.cli.device_config import DeviceConfig
+from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
 from moorage.cli.output import console, plain, print_json, table
 from moorage.model.errors import InvalidInput
-from moorage.scheduler.settings import DEFAULT_NAME
 
 if TYPE_CHECKING:
     from moorage.scheduler.overview import DeviceView, GangView, NodeView, Overview, Usage
@@ -25,16 +25,22 @@ def status(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     scheduler_name: SchedulerNames = None,
+    device_config: DeviceConfig = None,
+    xpu_templates: XpuTemplates = None,
+    node_selector: NodeSelector = "",
     output: Output = Format.TEXT,
 ) -> None:
     """Show the nodes, how full each device is, the gangs, and which pods wait."""
+    from moorage.cli.settings import cluster_settings
     from moorage.kube.client import connect
     from moorage.scheduler.overview import overview
     from moorage.scheduler.snapshot import take_snapshot
 
+    settings = cluster_settings(scheduler_name, device_config, xpu_templates, node_selector)
+
     async def ask() -> "Overview":
         async with connect(kubeconfig, context) as client:
-            return overview(await take_snapshot(client, tuple(scheduler_name or [DEFAULT_NAME])))
+            return overview(await take_snapshot(client, settings))
 
     logging.disable(logging.WARNING)  # Faults are part of the answer.
     cluster = asyncio.run(ask())

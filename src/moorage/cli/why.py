@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage.cli.options import Context, Format, Kubeconfig, Output, SchedulerNames
+from moorage.cli.device_config import DeviceConfig
+from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
 from moorage.cli.output import console, plain, print_json, table
-from moorage.scheduler.settings import DEFAULT_NAME
 
 if TYPE_CHECKING:
     from moorage.scheduler.diagnosis import Diagnosis
@@ -20,19 +20,24 @@ def why(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     scheduler_name: SchedulerNames = None,
+    device_config: DeviceConfig = None,
+    xpu_templates: XpuTemplates = None,
+    node_selector: NodeSelector = "",
     output: Output = Format.TEXT,
 ) -> None:
     """Say why a pod or gang is waiting, and which node comes nearest to taking it."""
+    from moorage.cli.settings import cluster_settings
     from moorage.kube.client import connect
     from moorage.scheduler.diagnosis import GangDiagnosis, diagnose, diagnose_gang
 
+    settings = cluster_settings(scheduler_name, device_config, xpu_templates, node_selector)
+
     async def ask() -> "Diagnosis | GangDiagnosis":
         async with connect(kubeconfig, context) as client:
-            names = tuple(scheduler_name or [DEFAULT_NAME])
             where = namespace or client.default_namespace
             if pod.startswith("gang/"):
-                return await diagnose_gang(client, where, pod.removeprefix("gang/"), names)
-            return await diagnose(client, where, pod.removeprefix("pod/"), names)
+                return await diagnose_gang(client, where, pod.removeprefix("gang/"), settings)
+            return await diagnose(client, where, pod.removeprefix("pod/"), settings)
 
     logging.disable(logging.WARNING)  # Faults that matter to this pod are part of the answer.
     diagnosis = asyncio.run(ask())

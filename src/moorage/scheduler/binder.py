@@ -12,6 +12,8 @@ import math
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
+from msgspec import Struct
+
 from moorage.dialects import objects, writes
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError, BadConfig, Conflict, KubeError, NotFound, Unreachable
@@ -27,8 +29,17 @@ _TELL_AT_PAUSE_SECONDS = 1.0
 LATEST_LANDING_SECONDS = 90  # The API server abandons a request after 60.
 
 
+class Outcome(Struct, frozen=True):
+    """With nothing set, the pod is bound, or the watch has settled the matter."""
+
+    refusal: str = ""  # It is certainly not bound, and never will be by this attempt.
+    gone: bool = False  # It no longer exists, or is bound elsewhere.
+    stuck: bool = False  # The refusal is that its node is locked.
+
+
 class _Fate(Enum):
-    SETTLED = auto()  # Bound or gone. The watch will say which.
+    BOUND = auto()
+    GONE = auto()
     UNBOUND = auto()
     UNKNOWN = auto()
 
@@ -60,13 +71,8 @@ class Binder:
         """Take a vacancy for a `bind` that is about to start."""
         self.in_flight += 1
 
-    async def bind(
-        self, pod: Ref, node: str, annotations: Mapping[str, str], tell: Callable[[str], None]
-    ) -> str | None:
-        """Returns the server's refusal if the pod is certainly not bound and never will be by this call.
-
-        `tell` hears if the bind stays in doubt.
-        """
+    async def bind(self, pod: Ref, node: str, annotations: Mapping[str, str], tell: Callable[[str], None]) -> Outcome:
+        """`tell` hears if the bind stays in doubt."""
         body = writes.binding(pod.name, pod.uid, node, annotations)
         started = self._client.clock.monotonic()
         try:
@@ -77,26 +83,26 @@ class Binder:
         if error is None:
             self._metrics.bound.inc()
             self._metrics.bind_seconds.observe(self._client.clock.monotonic() - started)
-            return None
+            return Outcome()
         self._metrics.bind_errors.inc()
-        return await self._resolve(pod, body, error, tell)
+        return await self._resolve(pod, node, body, error, tell)
 
     async def _resolve(
-        self, pod: Ref, body: writes.Body, error: KubeError | None, tell: Callable[[str], None]
-    ) -> str | None:
+        self, pod: Ref, node: str, body: writes.Body, error: KubeError | None, tell: Callable[[str], None]
+    ) -> Outcome:
         clock, doubt_ends, pause = self._client.clock, -math.inf, _FIRST_PAUSE_SECONDS
         while error is not None and self._is_assumed(pod.uid):
             if isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status >= 500):
                 doubt_ends = clock.monotonic() + LATEST_LANDING_SECONDS
             in_doubt = clock.monotonic() < doubt_ends
             if isinstance(error, Conflict | NotFound) or (doubt_ends > -math.inf and not in_doubt):
-                fate = await self._look_up(pod)
-                if fate is _Fate.SETTLED:
-                    return None
+                fate = await self._look_up(pod, node)
+                if fate in (_Fate.BOUND, _Fate.GONE):
+                    return Outcome(gone=fate is _Fate.GONE)
                 if fate is _Fate.UNBOUND and not in_doubt:
-                    return str(error)
+                    return Outcome(str(error))
             elif not in_doubt:
-                return str(error)
+                return Outcome(str(error))
             log.warning("the bind of pod %s is in doubt, so it stays booked: %s", pod, error, extra={"pod": str(pod)})
             if pause == _TELL_AT_PAUSE_SECONDS and self._is_assumed(pod.uid):
                 tell(f"its bind is in doubt, so its room is kept and the bind is sent again: {error}")
@@ -104,7 +110,7 @@ class Binder:
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             if self._is_assumed(pod.uid) and (error := await self._send(pod, body)) is None:
                 self._metrics.bound.inc()
-        return None
+        return Outcome()
 
     async def _send(self, pod: Ref, body: writes.Body) -> KubeError | None:
         try:
@@ -113,11 +119,13 @@ class Binder:
             return error
         return None
 
-    async def _look_up(self, pod: Ref) -> _Fate:
+    async def _look_up(self, pod: Ref, node: str) -> _Fate:
         try:
             current = await self._client.get(PODS, pod.name, type=objects.Pod, namespace=pod.namespace)
         except NotFound:
-            return _Fate.SETTLED
+            return _Fate.GONE
         except KubeError:
             return _Fate.UNKNOWN
-        return _Fate.SETTLED if current.spec.node_name or current.metadata.uid != pod.uid else _Fate.UNBOUND
+        if current.metadata.uid != pod.uid or current.spec.node_name not in ("", node):
+            return _Fate.GONE
+        return _Fate.BOUND if current.spec.node_name else _Fate.UNBOUND

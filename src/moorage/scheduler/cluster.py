@@ -16,11 +16,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from moorage.dialects import native, objects, writes
+from moorage.dialects import objects, writes
+from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.gang_objects import SEAT
 from moorage.dialects.gangs import disagreement
+from moorage.dialects.handover import Outline, outline_of
 from moorage.dialects.nodes import NodeReader
 from moorage.dialects.pods import node_name_in, read_booking, read_request
+from moorage.dialects.quotas import ResourceQuota, account_of, read_quota
 from moorage.dialects.rules import UnsupportedRule, read_repulsions
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Order
@@ -28,6 +31,7 @@ from moorage.gangs.keeper import Keeper
 from moorage.kube.clock import Clock, SystemClock, steady_time
 from moorage.kube.resources import Ref
 from moorage.model.errors import InvalidInput
+from moorage.model.quotas import Account, Quota
 from moorage.model.requests import Booking, Request
 from moorage.placement.ledger import Ledger
 from moorage.scheduler.gangs.records import Records
@@ -48,7 +52,8 @@ class PendingPod:
     labels: Mapping[str, str]
     need: Request | Waiting  # What it asks for, or why that cannot be considered.
     shown: Waiting | None  # What its condition says now.
-    has_grant: bool
+    account: Account
+    outline: Outline
     has_seat: bool
 
 
@@ -67,6 +72,8 @@ class Listener:
     def node_gained(self, name: str) -> None:
         """The node may now take something that it could not before."""
 
+    def quota_changed(self) -> None: ...
+
 
 class Cluster:
     def __init__(
@@ -75,21 +82,23 @@ class Cluster:
         scheduler_names: Collection[str],
         listener: Listener | None = None,
         clock: Clock | None = None,
+        catalog: Catalog = DEFAULT_CATALOG,
     ) -> None:
         self.ledger = ledger
+        self.catalog = catalog
         self.pending: dict[str, PendingPod] = {}
         self.assumed: set[str] = set()
         self.faults: dict[str, str] = {}  # What could not be read, by node name or pod uid.
         self._names = scheduler_names
         self._listener = listener or Listener()
-        self._node_reader = NodeReader()
+        self._node_reader = NodeReader(catalog)
         self._grantees: dict[str, str] = {}  # The names of bound pods that have grants, by uid.
         self._repulsions = Repulsions()
         self._arrivals = itertools.count()
         self.now = steady_time(clock or SystemClock())
         self.keeper = Keeper(ledger, self.now, disagreement)
-        self.roster = Roster(self.keeper, self.now, self._reroute)
-        self.records = Records(self.keeper, self._arrivals)
+        self.roster = Roster(self.keeper, self.now, catalog, self._reroute)
+        self.records = Records(self.keeper, self._arrivals, catalog)
 
     def apply_node(self, node: objects.Node) -> None:
         name = node.metadata.name
@@ -151,6 +160,29 @@ class Cluster:
         elif ref.uid not in self.assumed:
             self._release(ref.uid)
 
+    def apply_quota(self, quota: ResourceQuota) -> None:
+        self._set_quota(read_quota(quota, self.catalog))
+
+    def remove_quota(self, ref: Ref) -> None:
+        self._set_quota(Quota(namespace=ref.namespace, name=ref.name))
+
+    def unreadable_quota(self, ref: Ref, _raw: bytes, error: str) -> None:
+        self._set_quota(Quota(namespace=ref.namespace, name=ref.name, problem=error))
+
+    def pending_pod(self, pod: objects.Pod, need: Request | Waiting) -> PendingPod:
+        metadata = pod.metadata
+        return PendingPod(
+            ref=Ref(metadata.namespace, metadata.name, metadata.uid),
+            order=self._order_of(pod),
+            version=metadata.resource_version,
+            labels=metadata.labels,
+            need=need,
+            shown=_shown(pod),
+            account=account_of(pod),
+            outline=outline_of(pod, self.catalog),
+            has_seat=SEAT in metadata.annotations,
+        )
+
     def assume(self, pod: PendingPod, booking: Booking) -> None:
         self.assumed.add(pod.ref.uid)
         if self.ledger.bookings.get(pod.ref.uid) is not booking:
@@ -177,13 +209,19 @@ class Cluster:
         else:
             self._listener.pod_pending(pod)
 
+    def _set_quota(self, quota: Quota) -> None:
+        title = f"quota {quota.namespace}/{quota.name}"
+        self._note_fault(title, quota.problem and f"{title} allows no devices: {quota.problem}")
+        self.ledger.quotas.set(quota)
+        self._listener.quota_changed()
+
     def _reroute(self, uid: str) -> None:
         if (pod := self.pending.get(uid)) and self.is_waiting(pod):
             self.announce(pod)
 
     def _introduce(self, pod: objects.Pod) -> tuple[Order, Request | None]:
         """A pending pod's request follows when it is announced."""
-        need = _read_need(pod) if pod.spec.node_name and not pod.finished else None
+        need = read_need(pod, self.catalog) if pod.spec.node_name and not pod.finished else None
         return self._order_of(pod), need if isinstance(need, Request) else None
 
     def _order_of(self, pod: objects.Pod) -> Order:
@@ -201,16 +239,13 @@ class Cluster:
     def _apply_pending(self, pod: objects.Pod) -> None:
         metadata = pod.metadata
         ref = Ref(metadata.namespace, metadata.name, metadata.uid)
-        need = self._repelled(_read_need(pod), ref, metadata.labels)
-        condition = pod.condition(writes.SCHEDULED)
-        shown = Waiting(condition.reason, condition.message) if condition and condition.status == "False" else None
-        stale = native.GRANT in metadata.annotations, SEAT in metadata.annotations
+        need = self._repelled(read_need(pod, self.catalog), ref, metadata.labels)
         if known := self.pending.get(ref.uid):
-            known.version, known.labels = metadata.resource_version, metadata.labels
-            known.shown, (known.has_grant, known.has_seat) = shown, stale
+            known.version, known.labels, known.shown = metadata.resource_version, metadata.labels, _shown(pod)
+            known.outline, known.has_seat = outline_of(pod, self.catalog), SEAT in metadata.annotations
             self._set_need(known, need)
             return
-        known = PendingPod(ref, self._order_of(pod), metadata.resource_version, metadata.labels, need, shown, *stale)
+        known = self.pending_pod(pod, need)
         self.pending[ref.uid] = known
         if isinstance(need, Request):
             self._listener.request_arrived(need)
@@ -219,12 +254,18 @@ class Cluster:
     def _apply_bound(self, pod: objects.Pod) -> None:
         uid = pod.metadata.uid
         is_news = uid not in self.pending and uid not in self.ledger.bookings
-        if is_news and pod.spec.scheduler_name in self._names and isinstance(need := _read_need(pod), Request):
+        if (
+            is_news
+            and pod.spec.scheduler_name in self._names
+            and isinstance(need := read_need(pod, self.catalog), Request)
+        ):
             self._listener.request_arrived(need)  # So a new leader learns the mix from the pods that are running.
         self._leave(uid)
         self.assumed.discard(uid)
-        booking = read_booking(pod)
-        if booking.closes_node or native.GRANT in pod.metadata.annotations:
+        booking = read_booking(pod, self.catalog)
+        if booking.grants:
+            booking = replace(booking, account=account_of(pod))
+        if booking.closes_node or not booking.doubt or outline_of(pod, self.catalog).stale:
             self._note_fault(uid, booking.doubt and f"devices on node {booking.node} are closed: {booking.doubt}")
         if booking.grants:
             self._grantees[uid] = f"{pod.metadata.namespace}/{pod.metadata.name}"
@@ -291,9 +332,14 @@ class Cluster:
             log.warning("%s", fault)
 
 
-def _read_need(pod: objects.Pod) -> Request | Waiting:
+def read_need(pod: objects.Pod, catalog: Catalog) -> Request | Waiting:
     try:
-        return read_request(pod)
+        return read_request(pod, catalog)
     except InvalidInput as error:
         reason = writes.UNSUPPORTED_RULE if isinstance(error, UnsupportedRule) else writes.INVALID_REQUEST
         return Waiting(reason, writes.clipped(f"pod {pod.metadata.namespace}/{pod.metadata.name}: {error}"))
+
+
+def _shown(pod: objects.Pod) -> Waiting | None:
+    condition = pod.condition(writes.SCHEDULED)
+    return Waiting(condition.reason, condition.message) if condition and condition.status == "False" else None

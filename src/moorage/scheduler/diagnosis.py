@@ -3,8 +3,9 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.dialects import native, objects, writes
+from moorage.dialects import objects, writes
 from moorage.dialects.gangs import gang_named
+from moorage.dialects.handover import outline_of
 from moorage.dialects.pods import read_booking
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Gang, Member
@@ -17,6 +18,7 @@ from moorage.placement.steps import finish
 from moorage.scheduler.cluster import PendingPod
 from moorage.scheduler.gangs.verdicts import waiting_of
 from moorage.scheduler.overview import GangView, gang_view
+from moorage.scheduler.settings import Settings
 from moorage.scheduler.snapshot import Snapshot, take_snapshot
 
 _AWAITS_ITS_TURN = "awaits its turn. If that lasts, check that `moorage scheduler` is running."
@@ -38,7 +40,8 @@ class HeldShare(Struct, rename={"memory_mib": "memoryMiB"}):
 
 class Diagnosis(Struct, kw_only=True, rename="camel"):
     pod: str
-    state: str  # bound, finished, deleting, gated, other-scheduler, invalid, waiting-for-gang, unschedulable or fits.
+    state: str  # bound, finished, deleting, gated, other-scheduler, invalid, over-quota, waiting-for-gang,
+    # unschedulable or fits.
     summary: str
     node: str | None = None
     shares: tuple[HeldShare, ...] = ()
@@ -54,26 +57,30 @@ class GangDiagnosis(Struct, kw_only=True):
     gang: GangView
 
 
-async def diagnose(client: Client, namespace: str, name: str, scheduler_names: tuple[str, ...]) -> Diagnosis:
+async def diagnose(client: Client, namespace: str, name: str, settings: Settings) -> Diagnosis:
     try:
         pod = await client.get(PODS, name, type=objects.Pod, namespace=namespace)
     except NotFound:
         raise KubeError(f"there is no pod {name} in the namespace {namespace}. Use -n to name another.") from None
     title = f"{namespace}/{name}"
-    if settled := _without_the_engine(title, pod, scheduler_names):
+    if settled := _without_the_engine(title, pod, settings):
         return settled
-    snapshot = await take_snapshot(client, scheduler_names)
+    snapshot = await take_snapshot(client, settings)
     cluster = snapshot.cluster
     if (pending := cluster.pending.get(pod.metadata.uid)) is None:
-        return await diagnose(client, namespace, name, scheduler_names)  # It moved on while the cluster was listed.
+        return await diagnose(client, namespace, name, settings)  # It moved on while the cluster was listed.
     if isinstance(pending.need, Waiting):
         return Diagnosis(pod=title, state="invalid", summary=f"cannot be placed as written: {pending.need.message}")
     if found := cluster.roster.find(pending.ref.uid):
         return _diagnose_member(snapshot, pending, *found)
+    if excess := cluster.ledger.quotas.least_excess(pending.account, pending.need):
+        return Diagnosis(pod=title, state="over-quota", summary=f"is waiting: {excess}.")
     snapshot.plan_gangs(up_to=pending.order)
     explanation = finish(explain(cluster.ledger, pending.need))
     if not explanation.fitting:
         summary = f"is waiting: 0 of {explanation.nodes:,} nodes fit."
+    elif pending.shown and pending.shown.reason == writes.QUOTA_EXCEEDED:
+        return Diagnosis(pod=title, state="over-quota", summary=f"is waiting: {pending.shown.message}")
     elif pending.shown and pending.shown.reason == writes.SCHEDULER_ERROR:
         summary = f"fits, but {pending.shown.message}"
     else:
@@ -89,8 +96,8 @@ async def diagnose(client: Client, namespace: str, name: str, scheduler_names: t
     )
 
 
-async def diagnose_gang(client: Client, namespace: str, name: str, scheduler_names: tuple[str, ...]) -> GangDiagnosis:
-    snapshot = await take_snapshot(client, scheduler_names)
+async def diagnose_gang(client: Client, namespace: str, name: str, settings: Settings) -> GangDiagnosis:
+    snapshot = await take_snapshot(client, settings)
     gangs = snapshot.cluster.keeper.gangs
     if (gang := gangs.get((namespace, name)) or gangs.get((namespace, gang_named(name)))) is None:
         raise KubeError(f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs.")
@@ -125,27 +132,27 @@ def _diagnose_member(snapshot: Snapshot, pod: PendingPod, gang: Gang, member: Me
     return diagnosis
 
 
-def _without_the_engine(title: str, pod: objects.Pod, scheduler_names: tuple[str, ...]) -> Diagnosis | None:
+def _without_the_engine(title: str, pod: objects.Pod, settings: Settings) -> Diagnosis | None:
     spec = pod.spec
     if pod.finished:
         summary = f"has finished ({pod.status.phase}) and holds nothing."
         return Diagnosis(pod=title, state="finished", summary=summary, node=spec.node_name or None)
     if spec.node_name:
-        booking = read_booking(pod)
+        booking = read_booking(pod, settings.catalog)
         shares = tuple(
             HeldShare(grant.container, share.device, share.memory_mib, share.cores)
             for grant in booking.grants
             for share in grant.shares
         )
         summary = f"is bound to {spec.node_name}."
-        if booking.closes_node or (booking.doubt and native.GRANT in pod.metadata.annotations):
+        if booking.closes_node or (booking.doubt and outline_of(pod, settings.catalog).stale):
             summary += f" That node gives out no more devices: {booking.doubt}."
         return Diagnosis(pod=title, state="bound", summary=summary, node=spec.node_name, shares=shares)
     if pod.metadata.deletion_timestamp:
         return Diagnosis(pod=title, state="deleting", summary="is being deleted, so it will not be placed.")
-    if spec.scheduler_name not in scheduler_names:
+    if spec.scheduler_name not in settings.names:
         summary = (
-            f"waits for the scheduler {spec.scheduler_name!r}. Give it schedulerName: {scheduler_names[0]}, "
+            f"waits for the scheduler {spec.scheduler_name!r}. Give it schedulerName: {settings.names[0]}, "
             "or pass --scheduler-name if Moorage runs under that name."
         )
         return Diagnosis(pod=title, state="other-scheduler", summary=summary)

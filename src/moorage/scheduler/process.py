@@ -13,7 +13,7 @@ import uvloop
 
 from moorage.kube.client import connect
 from moorage.placement.engine import warm_up
-from moorage.scheduler.server import build_app, serving
+from moorage.scheduler.listeners import Listeners, listening
 from moorage.scheduler.service import Scheduler
 from moorage.scheduler.settings import Settings
 
@@ -23,18 +23,16 @@ log = logging.getLogger(__name__)
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 
-def run(settings: Settings, kubeconfig: Path | None, context: str | None, address: tuple[str, int] | None) -> None:
+def run(settings: Settings, kubeconfig: Path | None, context: str | None, listeners: Listeners) -> None:
     """Run until SIGINT or SIGTERM, then give up the lease and return."""
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     with contextlib.suppress(asyncio.CancelledError):
-        uvloop.run(_serve(settings, kubeconfig, context, address))
+        uvloop.run(_serve(settings, kubeconfig, context, listeners))
     log.info("stopped")
 
 
-async def _serve(
-    settings: Settings, kubeconfig: Path | None, context: str | None, address: tuple[str, int] | None
-) -> None:
+async def _serve(settings: Settings, kubeconfig: Path | None, context: str | None, listeners: Listeners) -> None:
     task = asyncio.current_task()
     assert task
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -43,5 +41,5 @@ async def _serve(
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         # The compiler runs beside the election and the first list. A standby is warm long before it leads.
         scheduler = Scheduler(client, settings, identity, warming=asyncio.create_task(asyncio.to_thread(warm_up)))
-        async with serving(build_app(scheduler), address):
+        async with listening(listeners, scheduler, client, settings.catalog):
             await scheduler.run()

@@ -3,10 +3,7 @@
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from moorage.scheduler.http.listening import parse_address, serving
 from moorage.scheduler.service import Scheduler
-
-__all__ = ["build_app", "parse_address", "serving"]
 
 
 def build_app(scheduler: Scheduler) -> web.Application:

@@ -3,11 +3,17 @@
 import asyncio
 
 from moorage.dialects import objects
+from moorage.dialects.extender import request_without_rules
+from moorage.dialects.gangs import owner_keys
+from moorage.dialects.quotas import account_of
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
+from moorage.kube.follower import LeaseFollower
 from moorage.kube.lease import LeaderElector
 from moorage.kube.resources import NODES
+from moorage.scheduler.extender.calls import Extender
 from moorage.scheduler.gauges import Gauges
+from moorage.scheduler.leader_label import keep_label
 from moorage.scheduler.metrics import Metrics
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.term import Term
@@ -22,9 +28,19 @@ class Scheduler:
         self.metrics = Metrics()
         self._client = client
         self._settings = settings
-        self._elector = LeaderElector(
-            client, name=settings.lease_name, namespace=settings.lease_namespace, identity=identity
+        lease = settings.followed_lease
+        self._follower = lease and LeaseFollower(
+            client, name=lease.name, namespace=lease.namespace, hostname=settings.hostname
         )
+        # Its own Lease keeps two replicas from leading at once. A followed one only says which may stand.
+        self._elector = LeaderElector(
+            client,
+            name=settings.lease_name,
+            namespace=settings.lease_namespace,
+            identity=identity,
+            eligible=lambda: not self._follower or self._follower.is_here(),
+        )
+        self._extender: Extender | None = None
         self._term: Term | None = None
         self._started = False
         self.metrics.registry.register(Gauges(self.current_term))
@@ -32,6 +48,20 @@ class Scheduler:
     def current_term(self) -> Term | None:
         """None unless this replica leads and has caught up."""
         return self._term if self._term and self._term.caught_up.is_set() else None
+
+    def extender(self) -> Extender | None:
+        """None unless this replica leads and has caught up."""
+        if (term := self.current_term()) and not self._extender:
+            self._extender = Extender(term)
+        return self._extender if term else None
+
+    def over_quota(self, pod: objects.Pod) -> str:
+        """For the webhook. Only a leader knows, and the quota is checked again when the pod is placed."""
+        if (term := self.current_term()) is None:
+            return ""
+        request = request_without_rules(pod, self._settings.catalog)
+        in_gang = owner_keys(pod.metadata) is not None  # Its room may be reserved, and so counted, already.
+        return "" if in_gang else str(term.engine.ledger.quotas.least_excess(account_of(pod), request) or "")
 
     async def why_not_ready(self) -> str:
         """Empty if this replica leads, or could take over."""
@@ -48,10 +78,18 @@ class Scheduler:
     async def run(self) -> None:
         """Run until cancelled."""
         self._started = True
-        if self._settings.leader_elect:
-            await self._elector.run(lambda: self._serve_term(self._client.guarded(self._elector.check)))
-        else:
-            await self._serve_term(self._client)
+        chores = [asyncio.create_task(self._follower.run())] if self._follower else []
+        if pod := self._settings.labelled_pod:
+            labelling = keep_label(self._client, pod.namespace, pod.name, lambda: bool(self.current_term()))
+            chores.append(asyncio.create_task(labelling))
+        try:
+            if self._settings.leader_elect:
+                await self._elector.run(lambda: self._serve_term(self._client.guarded(self._elector.check)))
+            else:
+                await self._serve_term(self._client)
+        finally:
+            for chore in chores:
+                chore.cancel()
 
     async def _serve_term(self, client: Client) -> None:
         # Nothing carries over from an earlier term: another leader may have changed anything since.
@@ -59,4 +97,4 @@ class Scheduler:
         try:
             await self._term.run(self._warming)
         finally:
-            self._term = None
+            self._term = self._extender = None

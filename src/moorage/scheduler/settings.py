@@ -2,16 +2,27 @@
 
 from dataclasses import dataclass
 
-from moorage.model.requests import Policy
+from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
+from moorage.kube.resources import Ref
+from moorage.model.requests import DevicePolicy, Policy
 
 DEFAULT_NAME = "moorage"
+HAMI_NAME = "hami-scheduler"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     names: tuple[str, ...] = (DEFAULT_NAME,)  # The values of spec.schedulerName that it takes.
     policy: Policy = Policy.PRICED
+    device_policy: DevicePolicy | None = None
+    catalog: Catalog = DEFAULT_CATALOG
+    node_selector: str = ""  # Other nodes are not seen at all.
     leader_elect: bool = True
     lease_name: str = "moorage-scheduler"
     # Not the kubeconfig's namespace: replicas whose contexts differ must still contend for one lease.
     lease_namespace: str = "kube-system"
+    # The Lease of a kube-scheduler that runs in the same pod, and this pod's host name. It leads only where that does.
+    followed_lease: Ref | None = None
+    hostname: str = ""
+    labelled_pod: Ref | None = None  # Its own, if that is to carry HAMi's role label.
+    hami_metrics: bool = False

@@ -8,14 +8,16 @@ from typing import Any
 from moorage.dialects import objects
 from moorage.dialects.gang_objects import GangObject
 from moorage.dialects.gangs import OWNER_KINDS
+from moorage.dialects.quotas import ResourceQuota
 from moorage.gangs.gang import Order
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError
-from moorage.kube.resources import GANGS, NODES, PODS, Ref, Resource
+from moorage.kube.resources import GANGS, NODES, PODS, QUOTAS, Ref, Resource
 from moorage.placement.ledger import Ledger
 from moorage.placement.steps import finish
 from moorage.scheduler.cluster import NOT_FAILED, Cluster
 from moorage.scheduler.gangs.service import resource_of
+from moorage.scheduler.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +33,14 @@ class Snapshot:
             keeper.tidy()
 
 
-async def take_snapshot(client: Client, scheduler_names: tuple[str, ...]) -> Snapshot:
-    cluster, pods = Cluster(Ledger(), scheduler_names, clock=client.clock), {}
-    async for node in client.list_each(NODES, type=objects.Node, on_unreadable=cluster.unreadable_node):
+async def take_snapshot(client: Client, settings: Settings) -> Snapshot:
+    cluster, pods = Cluster(Ledger(), settings.names, clock=client.clock, catalog=settings.catalog), {}
+    nodes = client.list_each(
+        NODES, type=objects.Node, on_unreadable=cluster.unreadable_node, label_selector=settings.node_selector
+    )
+    async for node in nodes:
         cluster.apply_node(node)
+    await _list_if_there(client, QUOTAS, ResourceQuota, cluster.apply_quota, cluster.unreadable_quota)
     records, roster = cluster.records, cluster.roster
     cluster.keeper.set_can_save(await _list_if_there(client, GANGS, GangObject, records.apply, records.unreadable))
     for kind in OWNER_KINDS:

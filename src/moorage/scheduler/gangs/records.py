@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from moorage.dialects.catalog import Catalog
 from moorage.dialects.gang_objects import GangObject, read_group, read_status
 from moorage.gangs.gang import Gang, Key, Verdict
 from moorage.gangs.keeper import Keeper
@@ -25,10 +26,11 @@ class Record:
 
 
 class Records:
-    def __init__(self, keeper: Keeper, arrivals: Iterator[int]) -> None:
+    def __init__(self, keeper: Keeper, arrivals: Iterator[int], catalog: Catalog) -> None:
         self.stored: dict[Key, Record] = {}
         self._keeper = keeper
         self._arrivals = arrivals
+        self._catalog = catalog
 
     def apply(self, obj: GangObject) -> None:
         """The leader's memory is the truth, so a status is read only from an object that is new to it."""
@@ -45,7 +47,7 @@ class Records:
             record.spec_digest = digest
             gang = self._keeper.gang(key)
             try:
-                gang.spec = read_group(obj)
+                gang.spec = read_group(obj, self._catalog)
             except InvalidInput as error:
                 gang.spec, gang.verdict = None, Verdict(Obstacle.INVALID, f"cannot be placed: {error}")
             self._keeper.touch(gang)

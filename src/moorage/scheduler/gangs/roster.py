@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from moorage.dialects import objects
+from moorage.dialects.catalog import Catalog
 from moorage.dialects.gang_objects import SEAT
 from moorage.dialects.gangs import OwnerKey, OwnerKind, Owners, declare, owner_keys
 from moorage.dialects.quotas import account_of
@@ -27,10 +28,12 @@ class _Entry:
 
 
 class Roster:
-    def __init__(self, keeper: Keeper, now: Callable[[], float], on_rerouted: Callable[[str], None]) -> None:
+    def __init__(
+        self, keeper: Keeper, now: Callable[[], float], catalog: Catalog, on_rerouted: Callable[[str], None]
+    ) -> None:
         """`on_rerouted` hears of each pod that joins or leaves a gang."""
         self._installed: dict[OwnerKind, bool] = {}
-        self.owners = Owners(lambda kind: self._installed.get(kind, False))
+        self.owners = Owners(lambda kind: self._installed.get(kind, False), catalog)
         self._keeper = keeper
         self._now = now
         self._on_rerouted = on_rerouted

@@ -1,0 +1,87 @@
+"""Takes a pod from its booking to its node: what the node's plugin must be told, any locks, and then the Binding."""
+
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from moorage.dialects.gang_objects import SEAT
+from moorage.dialects.handover import Handover, handover
+from moorage.kube.client import Client
+from moorage.kube.errors import ApiError, BadConfig, Unreachable
+from moorage.kube.resources import PODS, Ref
+from moorage.model.errors import InvalidInput
+from moorage.model.requests import Booking
+from moorage.scheduler.binder import Binder, Outcome
+from moorage.scheduler.cluster import Cluster, PendingPod
+from moorage.scheduler.locks import LockFailed, NodeLocks, Stuck
+
+log = logging.getLogger(__name__)
+
+Tell = Callable[[str], None]
+
+
+class Dispatcher:
+    def __init__(self, client: Client, cluster: Cluster, binder: Binder) -> None:
+        self.locks = NodeLocks(client, cluster.ledger.bookings.__contains__)
+        self._client = client
+        self._cluster = cluster
+        self._binder = binder
+
+    def send(
+        self, pod: PendingPod, booking: Booking, tell: Tell, *, tenancy: str = "", patient: bool = False
+    ) -> Coroutine[Any, Any, Outcome]:
+        """For a pod that is assumed. A bind that needs no lock takes its vacancy at once, before it is awaited."""
+        try:
+            papers = self._papers(pod, booking, tenancy)
+        except InvalidInput as error:
+            return _refuse(str(error))
+        if papers.locks:
+            return self._send_in_turn(pod, booking, tenancy, tell, patient=patient)
+        self._binder.reserve()
+        return self._binder.bind(pod.ref, booking.node, papers.annotations, tell)
+
+    def _papers(self, pod: PendingPod, booking: Booking, tenancy: str) -> Handover:
+        cluster = self._cluster
+        if (book := cluster.ledger.nodes.get(booking.node)) is None:
+            raise InvalidInput(f"node {booking.node} has gone")
+        if book.unlisted_in(booking):
+            raise InvalidInput(f"node {booking.node} no longer lists the devices")
+        papers = handover(pod.outline, book.node, booking, self._client.clock.now(), cluster.catalog)
+        if tenancy or pod.has_seat:
+            return Handover({**papers.annotations, SEAT: tenancy}, papers.labels, papers.locks)
+        return papers
+
+    async def _send_in_turn(
+        self, pod: PendingPod, booking: Booking, tenancy: str, tell: Tell, *, patient: bool
+    ) -> Outcome:
+        ref, node, began = pod.ref, booking.node, self._client.clock.monotonic()
+        if node in self.locks.stuck:
+            tell(self.locks.stuck[node])
+        async with self.locks.turn_at(node):
+            try:
+                papers = self._papers(pod, booking, tenancy)  # Again: the wait may have been long.
+                await self.locks.acquire(
+                    node, papers.locks, ref, lambda: ref.uid in self._cluster.assumed, began=began, patient=patient
+                )
+            except (InvalidInput, LockFailed) as error:
+                return Outcome(refusal=str(error), stuck=isinstance(error, Stuck))
+            await self._label(ref, papers)
+            self._binder.reserve()
+            outcome = await self._binder.bind(ref, node, papers.annotations, tell)
+            held = self._cluster.ledger.bookings.get(ref.uid)
+            if outcome.refusal or outcome.gone or not held or held.node != node:
+                await self.locks.release(node, papers.locks, ref)
+            return outcome
+
+    async def _label(self, pod: Ref, papers: Handover) -> None:
+        """A Binding cannot carry labels. No plugin needs them, so the bind goes on without."""
+        try:
+            if papers.labels:
+                patch = {"metadata": {"uid": pod.uid, "labels": papers.labels}}
+                await self._client.patch(PODS, pod.name, patch, namespace=pod.namespace)
+        except (ApiError, BadConfig, Unreachable) as error:
+            log.info("cannot label pod %s: %s", pod, error, extra={"pod": str(pod)})
+
+
+async def _refuse(why: str) -> Outcome:
+    return Outcome(refusal=why)

@@ -1,0 +1,1 @@
+"""Serves an unchanged kube-scheduler as its extender, on the same ledger as the native path."""

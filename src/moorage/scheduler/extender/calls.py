@@ -1,0 +1,177 @@
+"""/filter and /bind, for one term as leader.
+
+/filter books the pod in the ledger and writes nothing. /bind writes everything at once, in the Binding. So a pod that
+is never bound leaves no record that could come back as a booking.
+"""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from moorage.dialects import objects
+from moorage.dialects.extender import BindCall, FilterCall, filter_result, request_without_rules
+from moorage.dialects.quotas import account_of
+from moorage.dialects.writes import Body
+from moorage.kube.resources import Ref
+from moorage.model.errors import InvalidInput
+from moorage.model.requests import Booking, Request
+from moorage.placement.engine import Engine
+from moorage.placement.steps import Steps
+from moorage.scheduler.binder import Outcome
+from moorage.scheduler.cluster import PendingPod
+from moorage.scheduler.extender.failures import summaries
+from moorage.scheduler.extender.filtering import Choice, choose_among, load_nodes, success_text
+from moorage.scheduler.pacing import run_steps
+from moorage.scheduler.term import Term
+
+log = logging.getLogger(__name__)
+
+BOOKING_SECONDS = 60  # From /filter to /bind.
+_BIND_SECONDS = 25  # kube-scheduler is usually set to give up after 30.
+_PODS_REMEMBERED = 65_536
+
+
+@dataclass(slots=True)
+class _Offer:
+    pod: PendingPod
+    booking: Booking
+    expires: float
+    binding: "asyncio.Task[Outcome] | None" = None
+
+
+class Extender:
+    def __init__(self, term: Term) -> None:
+        self._term = term
+        self._cluster = term.cluster
+        self._clock = term.client.clock
+        self._offers: dict[str, _Offer] = {}  # By uid, oldest first.
+        self._last_failure: dict[str, int] = {}  # By uid. kube-scheduler asks again and again about a waiting pod.
+        term.spawn(self._expire_forever())
+
+    async def filter(self, call: FilterCall) -> Body:
+        """Raises InvalidInput."""
+        pod, metadata = call.pod, call.pod.metadata
+        try:
+            request = request_without_rules(pod, self._cluster.catalog)
+        except InvalidInput as error:
+            raise InvalidInput(f"pod {metadata.namespace}/{metadata.name}: {error}") from None
+        if not request.asks:
+            return filter_result(names=call.names, nodes=call.nodes)
+        if call.nodes is not None:
+            return await self._simulate(pod, request, call)
+        if not (metadata.uid and metadata.name and metadata.namespace):
+            raise InvalidInput("Pod.metadata needs a uid, a name and a namespace")
+        async with self._term.deciding():
+            self._withdraw(Ref(metadata.namespace, metadata.name, metadata.uid))
+            choice = await run_steps(self._offer(self._cluster.pending_pod(pod, request), request, call.names or []))
+        if choice.booking:
+            return filter_result(names=[choice.booking.node])
+        return filter_result(failed=choice.failed)
+
+    async def bind(self, call: BindCall) -> str:
+        """Returns the error, if any."""
+        offer, ref = self._offers.get(call.uid), Ref(call.namespace, call.name, call.uid)
+        if offer is None or offer.pod.ref != ref or not (offer.binding or call.uid in self._cluster.assumed):
+            held = self._cluster.ledger.bookings.get(call.uid)
+            if held and held.node == call.node and call.uid not in self._cluster.assumed:
+                return ""  # A repeat of a call that succeeded.
+            return await self._bind_unfiltered(ref, call.node)
+        if offer.booking.node != call.node:
+            return f"pod {ref} is booked on node {offer.booking.node}, not on {call.node}"
+        offer.binding = offer.binding or self._term.spawn(self._bind(offer))
+        try:
+            async with self._clock.timeout(_BIND_SECONDS):
+                await asyncio.wait([offer.binding])
+        except TimeoutError:
+            return f"the bind of pod {ref} is still under way"
+        return "this replica no longer leads" if offer.binding.cancelled() else _error_of(offer.binding.result())
+
+    def _withdraw(self, pod: Ref) -> None:
+        offer = self._offers.get(pod.uid)
+        if offer and not offer.binding:
+            del self._offers[pod.uid]
+            self._cluster.forget(pod.uid)
+        if pod.uid in self._cluster.pending:
+            raise InvalidInput(
+                f"pod {pod} is also Moorage's own to place. Take its schedulerName out of --scheduler-name"
+            )
+        if held := self._cluster.ledger.bookings.get(pod.uid):
+            raise InvalidInput(f"pod {pod} is bound, or being bound, to node {held.node}")
+
+    def _offer(self, pod: PendingPod, request: Request, names: list[str]) -> Steps[Choice]:
+        term, uid = self._term, pod.ref.uid
+        engine, claim, quotas = term.engine, self._cluster.keeper.claim, term.engine.ledger.quotas
+        term.metrics.decisions.inc()
+        if uid not in self._last_failure:
+            engine.observe(request)
+        choice = yield from choose_among(engine, quotas, pod.account, request, names)
+        if not choice.booking and claim.yields_to(pod.order):
+            with claim.lifted():
+                choice = yield from choose_among(engine, quotas, pod.account, request, names)
+        if choice.booking:
+            term.events.record(pod.ref, "FilteringSucceed", success_text(engine, request, names, choice.booking.node))
+            booking = replace(choice.booking, account=pod.account)
+            self._offers[uid] = _Offer(pod, booking, self._clock.monotonic() + BOOKING_SECONDS)
+            self._cluster.assume(pod, booking)
+            self._last_failure.pop(uid, None)
+            return choice
+        texts = summaries(choice.failed)
+        if self._last_failure.get(uid) != (digest := hash(tuple(texts))):
+            if len(self._last_failure) >= _PODS_REMEMBERED:
+                self._last_failure.clear()
+            self._last_failure[uid] = digest
+            for text in texts:
+                term.events.record(pod.ref, "FilteringFailed", text, warning=True)
+        return choice
+
+    async def _simulate(self, pod: objects.Pod, request: Request, call: FilterCall) -> Body:
+        """The nodes are taken to be empty. The quotas are the live ones."""
+        live = self._term.engine
+        engine = Engine(live.policy, live.device_policy)
+        engine.observe(request)
+        by_name, faults = await run_steps(load_nodes(engine, call.nodes or [], self._cluster.catalog))
+        choice = await run_steps(choose_among(engine, live.ledger.quotas, account_of(pod), request, list(by_name)))
+        if choice.booking:
+            return filter_result(nodes=[by_name[choice.booking.node]], failed=faults or None)
+        return filter_result(nodes=[], failed=choice.failed | faults)
+
+    async def _bind(self, offer: _Offer) -> Outcome:
+        ref, node = offer.pod.ref, offer.booking.node
+        outcome = await self._term.dispatcher.send(offer.pod, offer.booking, lambda _text: None)
+        del self._offers[ref.uid]
+        if outcome.refusal or outcome.gone:
+            self._cluster.forget(ref.uid)
+        self._term.events.bind_ended(ref, node, _error_of(outcome))
+        return outcome
+
+    async def _bind_unfiltered(self, ref: Ref, node: str) -> str:
+        """kube-scheduler also hands over pods that asked for no device, if its extender lists no resources."""
+        error = f"pod {ref} has no booking: it was not filtered here, or more than {BOOKING_SECONDS} seconds ago"
+        pod = await self._term.fetch_pod(ref)
+        if pod is None or ref.uid in self._cluster.ledger.bookings or ref.uid in self._cluster.pending:
+            return error
+        request = request_without_rules(pod, self._cluster.catalog)
+        if request.asks or node not in self._cluster.ledger.nodes:
+            return error
+        pending, booking = self._cluster.pending_pod(pod, request), Booking(node=node, resources=request.resources)
+        self._offers[ref.uid] = _Offer(pending, booking, self._clock.monotonic() + BOOKING_SECONDS)
+        self._cluster.assume(pending, booking)
+        return await self.bind(BindCall(ref.namespace, ref.name, ref.uid, node))
+
+    async def _expire_forever(self) -> None:
+        while True:
+            await self._clock.sleep(1)
+            now = self._clock.monotonic()
+            for uid, offer in list(self._offers.items()):
+                if offer.expires > now:
+                    break
+                if not offer.binding:
+                    log.info("the booking of pod %s has expired with no bind", offer.pod.ref)
+                    del self._offers[uid]
+                    self._cluster.forget(uid)
+
+
+def _error_of(outcome: Outcome) -> str:
+    return outcome.refusal or ("the pod is gone, or is bound elsewhere" if outcome.gone else "")

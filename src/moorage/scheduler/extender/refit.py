@@ -1,0 +1,149 @@
+"""/refit: a device plugin asks to move a bound container to devices that its kubelet can use."""
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from moorage.dialects import objects
+from moorage.dialects.extender import RefitCall, request_without_rules
+from moorage.dialects.handover import refit_annotations
+from moorage.dialects.pods import read_booking
+from moorage.dialects.resources import containers
+from moorage.kube.client import Client
+from moorage.kube.resources import PODS, Ref, Resource
+from moorage.model.devices import Ask, Grant
+from moorage.model.errors import InvalidInput, MoorageError
+from moorage.model.requests import Booking, Request
+from moorage.placement.books import NodeBook
+from moorage.placement.fit import fit
+from moorage.placement.quotas import usage_of
+from moorage.scheduler.extender.failures import failure_text
+from moorage.scheduler.term import Term
+
+_TOKEN_REVIEWS = Resource("authentication.k8s.io", "v1", "tokenreviews", namespaced=False)
+_ACCESS_REVIEWS = Resource("authorization.k8s.io", "v1", "subjectaccessreviews", namespaced=False)
+_NODE_OF_TOKEN = "authentication.kubernetes.io/node-name"
+_HOLD_SECONDS = 60
+
+
+class Denied(MoorageError):
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+class Caller(Struct):
+    username: str = ""
+    uid: str = ""
+    groups: list[str] = field(default_factory=list)
+    extra: dict[str, list[str]] = field(default_factory=dict)
+
+
+class _Verdict(Struct):
+    authenticated: bool = False
+    allowed: bool = False
+    user: Caller = field(default_factory=Caller)
+
+
+class _Review(Struct):
+    status: _Verdict = field(default_factory=_Verdict)
+
+
+async def authenticate(client: Client, authorization: str) -> Caller:
+    scheme, _, token = authorization.partition(" ")
+    if scheme.lower() != "bearer" or not token.isascii() or not token.strip():
+        raise Denied(401, "send the device plugin's service account token as a bearer token")
+    verdict = await _review(client, _TOKEN_REVIEWS, {"token": token.strip()})
+    if not verdict.authenticated:
+        raise Denied(401, "the API server does not accept the token")
+    return verdict.user
+
+
+async def authorize(client: Client, caller: Caller, call: RefitCall) -> None:
+    """The caller must run on the pod's node, and be allowed to change the pod's annotations itself."""
+    if caller.extra.get(_NODE_OF_TOKEN) != [call.node]:
+        raise Denied(403, f"the token is not bound to a pod on node {call.node}")
+    wanted = {"verb": "patch", "resource": "pods", "namespace": call.namespace, "name": call.name}
+    who = {"user": caller.username, "uid": caller.uid, "groups": caller.groups, "extra": caller.extra}
+    if not (await _review(client, _ACCESS_REVIEWS, who | {"resourceAttributes": wanted})).allowed:
+        raise Denied(403, f"{caller.username} may not patch pod {call.namespace}/{call.name}")
+
+
+async def refit(term: Term, call: RefitCall) -> Grant:
+    """The container's new devices. Raises InvalidInput, with nothing changed, if it cannot be moved."""
+    ref, ledger, catalog = Ref(call.namespace, call.name, call.uid), term.engine.ledger, term.cluster.catalog
+    pod = await term.fetch_pod(ref)
+    if pod is None or pod.spec.node_name != call.node or call.node not in ledger.nodes:
+        raise InvalidInput(f"pod {ref} with that uid is not bound to node {call.node}")
+    if pod.status.phase not in ("", "Pending") or pod.metadata.deletion_timestamp:
+        raise InvalidInput(f"pod {ref} has been admitted already, or is being deleted")
+    key, old = f"refit of {ref.uid}", read_booking(pod, catalog)
+    grant = _grant_of(pod, old, call)
+    async with term.deciding():
+        if (book := ledger.nodes.get(call.node)) is None:
+            raise InvalidInput(f"node {call.node} has gone")
+        new = _refitted(term, book, request_without_rules(pod, catalog), old, grant, call)
+        annotations = refit_annotations(pod, book.node, old, new, catalog)
+        moved = next(other for other in new.grants if _is_same_ask(other, grant))
+        # Both places are kept until the watch shows which is true.
+        key += f" at {pod.metadata.resource_version}"
+        ledger.book(key, Booking(node=call.node, grants=(moved,), holder=f"the refit of pod {ref}"))
+        term.spawn(_release_when_seen(term, key, ref, new))
+    patch = {"metadata": {"resourceVersion": pod.metadata.resource_version, "annotations": annotations}}
+    await term.client.patch(PODS, ref.name, patch, namespace=ref.namespace)
+    return moved
+
+
+def _grant_of(pod: objects.Pod, booking: Booking, call: RefitCall) -> Grant:
+    names = [container.name for container, _ in containers(pod.spec)]
+    if not 0 <= call.container_index < len(names) or call.container_name not in ("", names[call.container_index]):
+        raise InvalidInput(f"the pod has no container {call.container_name!r} at index {call.container_index}")
+    for grant in booking.grants:
+        if (grant.container, grant.family) == (names[call.container_index], call.device_type):
+            if any(share.partition for share in grant.shares):
+                raise InvalidInput("a partition cannot be moved")
+            return grant
+    raise InvalidInput(f"container {names[call.container_index]!r} holds no {call.device_type} device")
+
+
+def _refitted(term: Term, book: NodeBook, request: Request, old: Booking, grant: Grant, call: RefitCall) -> Booking:
+    """The pod is fitted afresh, with its other containers held to the devices that they have."""
+    asks = []
+    for ask in request.asks:
+        held = next((other for other in old.grants if _is_same_ask(other, ask)), None)
+        ids = frozenset(share.device for share in held.shares) if held else frozenset()
+        if held is grant:
+            ids = frozenset(call.allowed) & (ask.selector.ids or frozenset(call.allowed))
+            if not ids:
+                raise InvalidInput("the pod accepts none of allowedDeviceUUIDs")
+        if held:
+            asks.append(replace(ask, selector=replace(ask.selector, ids=ids)))
+    request = replace(request, resources=(), asks=tuple(asks))
+    draft = book.draft(lambda key, booking: call.uid not in key and not booking.claim)
+    if (fitted := fit(draft, request, term.engine.preference(request))) is None:
+        raise InvalidInput(failure_text(draft, request))
+    growth = usage_of(fitted.grants) - usage_of(old.grants)
+    account = term.cluster.ledger.bookings.get(call.uid, old).account
+    if account and (excess := term.engine.ledger.quotas.excess(account.namespace, [(account, growth)])):
+        raise InvalidInput(str(excess))
+    return replace(old, grants=fitted.grants)
+
+
+def _is_same_ask(grant: Grant, other: Grant | Ask) -> bool:
+    return (grant.container, grant.family) == (other.container, other.family)
+
+
+async def _release_when_seen(term: Term, key: str, pod: Ref, new: Booking) -> None:
+    def devices(booking: Booking) -> list[list[str]]:
+        return sorted([share.device for share in grant.shares] for grant in booking.grants)
+
+    clock, bookings = term.client.clock, term.engine.ledger.bookings
+    deadline = clock.monotonic() + _HOLD_SECONDS
+    while clock.monotonic() < deadline and pod.uid in bookings and devices(bookings[pod.uid]) != devices(new):
+        await clock.sleep(0.1)
+    term.engine.ledger.release(key)
+    term.cluster.node_gained(new.node)
+
+
+async def _review(client: Client, resource: Resource, spec: object) -> _Verdict:
+    return msgspec.json.decode(await client.create(resource, {"spec": spec}), type=_Review).status

@@ -1,0 +1,49 @@
+"""The watches that feed the ledger."""
+
+from typing import Any
+
+from moorage.dialects import objects
+from moorage.dialects.quotas import ResourceQuota
+from moorage.kube.client import Client
+from moorage.kube.informer import Informer
+from moorage.kube.resources import NODES, PODS, QUOTAS, Ref
+from moorage.scheduler.cluster import NOT_FAILED, Cluster
+from moorage.scheduler.locks import NodeLocks
+
+
+def core_informers(client: Client, cluster: Cluster, locks: NodeLocks, node_selector: str) -> list[Informer[Any]]:
+    def apply_node(node: objects.Node) -> None:
+        locks.see(node.metadata)
+        cluster.apply_node(node)
+
+    def remove_node(ref: Ref) -> None:
+        locks.forget(ref.name)
+        cluster.remove_node(ref)
+
+    nodes = Informer(
+        client,
+        NODES,
+        type=objects.Node,
+        on_change=apply_node,
+        on_delete=remove_node,
+        on_unreadable=cluster.unreadable_node,
+        label_selector=node_selector,
+    )
+    pods = Informer(
+        client,
+        PODS,
+        type=objects.Pod,
+        on_change=cluster.apply_pod,
+        on_delete=cluster.remove_pod,
+        on_unreadable=cluster.unreadable_pod,
+        field_selector=NOT_FAILED,
+    )
+    quotas = Informer(
+        client,
+        QUOTAS,
+        type=ResourceQuota,
+        on_change=cluster.apply_quota,
+        on_delete=cluster.remove_quota,
+        on_unreadable=cluster.unreadable_quota,
+    )
+    return [nodes, pods, quotas]
