@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import lru_cache
 
 from moorage.dialects import objects, quantity
 from moorage.dialects.vendors import Vendor
@@ -15,14 +16,17 @@ def amounts_of(container: objects.Container) -> objects.Quantities:
 
 
 def whole_number(amounts: objects.Quantities, name: str) -> int:
-    if name not in amounts:
-        return 0
+    return _whole_number(name, amounts[name]) if name in amounts else 0
+
+
+@lru_cache(maxsize=4096)
+def _whole_number(name: str, text: str | float) -> int:
     try:
-        value = quantity.parse(amounts[name])
+        value = quantity.parse(text)
     except InvalidInput:
         value = Fraction(-1)
     if value.denominator != 1 or value.numerator < 0:
-        raise InvalidInput(f"sets {name} to {amounts[name]}, but it must be a whole number, 0 or more.")
+        raise InvalidInput(f"sets {name} to {text}, but it must be a whole number, 0 or more.")
     return value.numerator
 
 

@@ -63,17 +63,18 @@ def _cores(amounts: objects.Quantities, vendor: Vendor, count: int) -> int:
 
 
 def _selector(annotations: Mapping[str, str], vendor: Vendor) -> DeviceSelector:
-    if not (annotations or vendor.models):
+    names = (vendor.use_models, vendor.avoid_models, vendor.modes, vendor.use_ids, vendor.avoid_ids)
+    if not vendor.models and annotations.keys().isdisjoint(names):
         return ANY_DEVICE
-    modes = annotations.get(vendor.modes, "")
+    use_models, avoid_models, modes, use_ids, avoid_ids = (annotations.get(name, "") for name in names)
     return DeviceSelector(
         models=vendor.models,
-        model_words=comma_list(annotations.get(vendor.use_models, "").lower()),
-        barred_model_words=comma_list(annotations.get(vendor.avoid_models, "").lower()),
+        model_words=comma_list(use_models.lower()),
+        barred_model_words=comma_list(avoid_models.lower()),
         # A mode counts wherever it stands in the text, whatever separates it from the others.
         modes=comma_list(modes).union(mode for mode in (keys.SOFT, keys.MIG, keys.MPS) if mode in modes),
-        ids=comma_list(annotations.get(vendor.use_ids, "")),
-        barred_ids=comma_list(annotations.get(vendor.avoid_ids, "")),
+        ids=comma_list(use_ids),
+        barred_ids=comma_list(avoid_ids),
     )
 
 
