@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 
-from moorage.model.devices import Device, Kind
+from moorage.model.devices import WHOLE_CORES, Device, Kind
 from moorage.model.nodes import Node
 from moorage.model.partitions import Partition
 from moorage.model.requests import Booking
@@ -79,7 +79,7 @@ class NodeBook:
     __slots__ = (
         "_by_id",
         "_counted",
-        "_named",
+        "_unusual",
         "bookings",
         "closed",
         "closed_kinds",
@@ -104,8 +104,8 @@ class NodeBook:
         self.closed_kinds: dict[Kind, str] = {}  # Why no device of a kind may be given out.
         self.strays: dict[str, list[str]] = {}  # Bookings that close a kind, and the unlisted devices that they name.
         self.faults: dict[str, str] = {}  # By device: how its pods' records contradict it or each other.
-        self.partitioned = any(device.partitioning for device in node.devices)
-        self._named = {device.id: device for device in node.devices if not device.anonymous}
+        self._unusual = {d.id: d for d in node.devices if d.partitioning or d.cores != WHOLE_CORES}
+        self.partitioned = any(device.partitioning for device in self._unusual.values())
         self._by_id = {book.device.id: book for book in self.devices if not book.device.anonymous}
         self._counted = {device.kind for device in node.devices if device.anonymous}
         for booking in bookings.values():
@@ -155,7 +155,7 @@ class NodeBook:
                 self.ports.append(port)
             else:
                 self.ports.remove(port)
-        touched, loads = [], peak_loads(booking.grants, self._named)
+        touched, loads = [], peak_loads(booking.grants, self._unusual)
         for device_id, load in loads.items():
             # A device that has left the inventory is charged again if it returns.
             if book := self._by_id.get(device_id):
@@ -196,7 +196,7 @@ class NodeBook:
             marks = NO_MARKS
             for booking in self.bookings.values():
                 if not booking.holder:
-                    marks = marks.beside(peak_loads(booking.grants, self._named).get(id, NO_LOAD).marks or NO_MARKS)
+                    marks = marks.beside(peak_loads(booking.grants, self._unusual).get(id, NO_LOAD).marks or NO_MARKS)
             if marks.fault:
                 self.faults[id] = marks.fault
 

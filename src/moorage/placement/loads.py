@@ -71,7 +71,7 @@ class Load(Struct, frozen=True, gc=False):
     marks: Marks | None = None
 
     def plus(self, share: Share, device: Device | None) -> "Load":
-        """With no `device`, only the amounts can be relied on."""
+        """With no `device`, it is taken to have 100 cores and no partitions."""
         sole = share.sole or (share.cores >= WHOLE_CORES and (device is None or device.cores == WHOLE_CORES))
         marks = self.marks
         if marks or share.partition or share.sharing or share.number is not None or (device and device.partitioning):
@@ -98,6 +98,8 @@ _UNKNOWN: Mapping[str, Device] = {}
 
 def peak_loads(grants: Sequence[Grant], devices: Mapping[str, Device] = _UNKNOWN) -> dict[str, Load]:
     """The most that a pod's containers hold of each device at any one time."""
+    if len(grants) == 1 and len(shares := grants[0].shares) == 1:  # Most pods.
+        return {shares[0].device: NO_LOAD.plus(shares[0], devices.get(shares[0].device))}
     running: dict[str, Load] = {}
     starting: dict[str, Load] = {}
     for grant in grants:

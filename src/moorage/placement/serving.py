@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from moorage.model.devices import ANY_DEVICE, Ask, Device, DeviceSelector, Share
+from moorage.model.devices import ANY_DEVICE, WHOLE_CORES, Ask, Device, DeviceSelector, Share
 from moorage.model.partitions import Partition, Profile
 from moorage.placement.books import DeviceBook, NodeBook
 from moorage.placement.loads import NO_LOAD, NO_MARKS, Load, marks_of
@@ -49,7 +49,7 @@ def device_miss(book: NodeBook, used: DeviceBook, ask: Ask, own: Load) -> Miss |
     # A pod's own partitions are left out, so that the order of its containers does not matter.
     if cores and (short := used.cores + (0 if is_cut else own.cores) + cores - device.cores) > 0:
         return Miss(Cause.DEVICE_CORES, -(-short * 100 // device.cores), -(-cores * 100 // device.cores))
-    if tenants and ask.alone:
+    if tenants and (ask.sole or ask.cores >= WHOLE_CORES):
         return Miss(Cause.DEVICE_SHARED, 1, 1)
     if tenants >= device.slots:
         return Miss(Cause.DEVICE_SLOTS, 1, 1)

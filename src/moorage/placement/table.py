@@ -161,16 +161,17 @@ class Table:
     def write_usage(self, book: NodeBook, resources: Iterable[tuple[str, int]], devices: Iterable[DeviceBook]) -> None:
         """Copy what is now free of the named resources and devices."""
         row, free = book.row, self.arrays.free
+        # This runs for every booking, and a call to `max` costs more than the write.
         for name, _ in resources:
             if (column := self._columns.get(name)) is not None:
-                free[row, column] = max(book.free[name], 0)
+                free[row, column] = left if (left := book.free[name]) > 0 else 0
         first = self._first_device[row]
         for used in devices:
             at, device = first + used.position, used.device
             slots = used.tenants if device.partitioning and is_cut_up(used) else device.slots
             self._slots[at] = slots if book.is_open(device) else 0
-            self._free_memory[at] = max(device.memory_mib - used.memory_mib, 0)
-            self._free_cores[at] = 0 if used.sole_tenants else max(device.cores - used.cores, 0)
+            self._free_memory[at] = left if (left := device.memory_mib - used.memory_mib) > 0 else 0
+            self._free_cores[at] = 0 if used.sole_tenants or used.cores > device.cores else device.cores - used.cores
             self._tenants[at] = used.tenants
         self._open[row] = not book.closed
         self._log(row)
