@@ -1,8 +1,9 @@
 """Moorage's own stored formats: a node's inventory and a pod's grant. docs/formats.md describes both."""
 
+import functools
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -10,9 +11,9 @@ from msgspec import Meta, Struct, field
 
 from moorage.dialects.vendors import kind_of
 from moorage.dialects.wiring import Scores, Seat, wirings_of
-from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, Device, Grant, Share
+from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES, Device, Grant, Share
 from moorage.model.errors import InvalidInput
-from moorage.model.partitions import Partition, Span
+from moorage.model.partitions import Partition, Partitioning, Profile, Span
 from moorage.model.wiring import MAX_LINK_SCORE, Wiring
 
 INVENTORY = "moorage.dev/devices"
@@ -22,6 +23,7 @@ _VERSION = 1
 _Text = Annotated[str, Meta(min_length=1)]
 _MemoryMiB = Annotated[int, Meta(ge=1, le=MAX_MEMORY_MIB)]
 _Small = Annotated[int, Meta(ge=0, le=2**16)]
+_Span = tuple[_Small, Annotated[int, Meta(ge=1, le=2**16)]]
 _Score = Annotated[int, Meta(ge=0, le=MAX_LINK_SCORE)]
 _Counts = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=MAX_DEVICES)]
 
@@ -30,7 +32,24 @@ class _Versioned(Struct):
     version: int
 
 
-class _DeviceRecord(Struct, gc=False):
+class _ProfileRecord(Struct, frozen=True, omit_defaults=True):
+    name: _Text
+    memory_mib: _MemoryMiB = field(name="memoryMiB")
+    cores: _Small = 0
+    units: tuple[_Small, ...] = ()
+    spans: tuple[_Span, ...] = ()
+
+
+class PartitioningRecord(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    profiles: Annotated[tuple[_ProfileRecord, ...], Meta(max_length=64)]
+    units: tuple[_Small, ...] = ()
+    required: bool = False
+    by_cores: bool = False
+    falls_back: bool = False
+    repeats: bool = False
+
+
+class DeviceRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     id: _Text
     index: Annotated[int, Meta(ge=0)]
     vendor: _Text
@@ -38,15 +57,24 @@ class _DeviceRecord(Struct, gc=False):
     memory_mib: _MemoryMiB = field(name="memoryMiB")
     slots: Annotated[int, Meta(ge=0, le=2**30)]
     healthy: bool
-    numa: int = 0
+    numa: int | None = None
+    cores: Annotated[int, Meta(ge=1, le=2**16)] = WHOLE_CORES
     ring: Annotated[int, Meta(ge=0)] | None = None
     module: Annotated[int, Meta(ge=0)] | None = None
+    closed: str = ""
+    dedicated: bool = False
+    mode: str = ""
+    numbered: bool = False
+    partitioning: str = ""  # The name of one of the inventory's.
+    enforced: bool = False
+    ip: str = ""
 
 
-class _Inventory(_Versioned):
-    devices: Annotated[list[_DeviceRecord], Meta(max_length=MAX_DEVICES)]
+class Inventory(_Versioned, omit_defaults=True):
+    devices: Annotated[list[DeviceRecord], Meta(max_length=MAX_DEVICES)]
     links: tuple[tuple[_Score, ...], ...] = ()  # In the order of `devices`.
     counts: dict[str, _Counts] = {}  # By vendor.
+    partitionings: dict[str, PartitioningRecord] = {}
 
 
 class _ShareRecord(Struct, omit_defaults=True, gc=False):
@@ -56,7 +84,7 @@ class _ShareRecord(Struct, omit_defaults=True, gc=False):
     sole: bool = False
     sharing: str = ""
     profile: str = ""
-    span: tuple[_Small, Annotated[int, Meta(ge=1, le=2**16)]] | None = None
+    span: _Span | None = None
     number: _Small | None = None
 
 
@@ -78,7 +106,7 @@ def _decode(key: str, text: str, type: type[_Record]) -> _Record:
 
 
 def read_inventory(text: str) -> tuple[tuple[Device, ...], tuple[Wiring, ...]]:
-    inventory = _decode(INVENTORY, text, _Inventory)
+    inventory = _decode(INVENTORY, text, Inventory)
     records = inventory.devices
     if len({record.id for record in records}) < len(records):
         twice = Counter(record.id for record in records).most_common(1)[0][0]
@@ -92,8 +120,15 @@ def read_inventory(text: str) -> tuple[tuple[Device, ...], tuple[Wiring, ...]]:
             model=sys.intern(record.model),
             memory_mib=record.memory_mib,
             slots=record.slots,
-            numa=record.numa,
+            cores=record.cores,
+            numa=record.numa or 0,
             healthy=record.healthy,
+            closed=record.closed,
+            dedicated=record.dedicated,
+            mode=record.mode,
+            numbered=record.numbered,
+            partitioning=_partitioning(inventory, record) if record.partitioning else None,
+            enforced=record.enforced,
         )
         for record in map(records.__getitem__, order)
     )
@@ -103,13 +138,65 @@ def read_inventory(text: str) -> tuple[tuple[Device, ...], tuple[Wiring, ...]]:
         raise InvalidInput(f"annotation {INVENTORY} {error}") from None
 
 
-def _seats(inventory: _Inventory, order: Sequence[int], devices: Sequence[Device]) -> tuple[Seat, ...]:
+def write_inventory(
+    devices: Iterable[DeviceRecord],
+    links: Scores = (),
+    counts: Mapping[str, tuple[int, ...]] | None = None,
+    partitionings: Mapping[str, Partitioning] | None = None,
+) -> str:
+    records = {
+        name: PartitioningRecord(
+            tuple(
+                _ProfileRecord(p.name, p.memory_mib, p.cores, p.units, tuple((s.start, s.size) for s in p.spans))
+                for p in each.profiles
+            ),
+            each.units,
+            each.required,
+            each.by_cores,
+            each.falls_back,
+            each.repeats,
+        )
+        for name, each in (partitionings or {}).items()
+    }
+    return msgspec.json.encode(Inventory(_VERSION, list(devices), links, dict(counts or {}), records)).decode()
+
+
+def _partitioning(inventory: Inventory, device: DeviceRecord) -> Partitioning:
+    if (record := inventory.partitionings.get(device.partitioning)) is None:
+        raise InvalidInput(f"annotation {INVENTORY} does not describe the partitioning {device.partitioning!r}")
+    if any(len(profile.units) not in (0, len(record.units)) for profile in record.profiles):
+        raise InvalidInput(f"annotation {INVENTORY} has a profile whose units are not those of {device.partitioning!r}")
+    return _shared_partitioning(record)
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_partitioning(record: PartitioningRecord) -> Partitioning:
+    return Partitioning(
+        profiles=tuple(
+            Profile(
+                name=p.name,
+                memory_mib=p.memory_mib,
+                cores=p.cores,
+                units=p.units,
+                spans=tuple(Span(*s) for s in p.spans),
+            )
+            for p in record.profiles
+        ),
+        units=record.units,
+        required=record.required,
+        by_cores=record.by_cores,
+        falls_back=record.falls_back,
+        repeats=record.repeats,
+    )
+
+
+def _seats(inventory: Inventory, order: Sequence[int], devices: Sequence[Device]) -> tuple[Seat, ...]:
     records, counts = inventory.devices, inventory.counts
     # A misspelt vendor would otherwise lift the rule unnoticed.
     if counts and (strangers := counts.keys() - {record.vendor for record in records}):
         raise InvalidInput(f"has counts for the vendor {min(strangers)!r}, which none of its devices has")
     return tuple(
-        Seat(device.kind, record.numa, record.ring, record.module, counts.get(record.vendor, ()))
+        Seat(device.kind, device.numa, record.ring, record.module, counts.get(record.vendor, ()))
         for device, record in zip(devices, map(records.__getitem__, order), strict=True)
     )
 

@@ -1,0 +1,1 @@
+"""The vendors' management libraries, and a simulated one, behind one protocol."""
