@@ -16,7 +16,7 @@ from moorage.dialects.hami.policies import read_device_keys
 from moorage.kube.resources import Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.requests import DevicePolicy, Policy
-from moorage.scheduler.settings import Settings
+from moorage.scheduler.settings import HAMI_NAME, Settings
 
 _DEFAULTS = Settings()
 
@@ -65,7 +65,12 @@ def scheduler(
     leader_label: Annotated[
         bool, _for_hami("Keep hami.io/scheduler-role on the pod $POD_NAMESPACE/$POD_NAME.", None, "--leader-label")
     ] = False,
-    hami_metrics: Annotated[bool, _for_hami("Also export HAMi's series.", None, "--hami-metrics")] = False,
+    hami_metrics: Annotated[
+        bool | None, _for_hami(f"Also export HAMi's series. Default: if it is {HAMI_NAME} or serves the extender.")
+    ] = None,
+    legacy_metrics: Annotated[
+        bool, _for_hami("Export them under their old names too.", None, "--legacy-metrics")
+    ] = False,
     log_format: LogFormat = LogFormat.JSON,
     log_level: LogLevel = LogLevel.INFO,
 ) -> None:
@@ -77,6 +82,10 @@ def scheduler(
     start_logging(log_format, log_level)
     if follow_lease and not leader_elect:
         raise InvalidInput("--follow-lease is a way to elect a leader, so it cannot go with --no-leader-elect.")
+    if hami_metrics is None:
+        hami_metrics = legacy_metrics or extender_listen is not None or HAMI_NAME in (scheduler_name or ())
+    elif legacy_metrics and not hami_metrics:
+        raise InvalidInput("--legacy-metrics adds to HAMi's series, so it cannot go with --no-hami-metrics.")
     settings = dataclasses.replace(
         cluster_settings(scheduler_name, device_config, xpu_templates, node_selector),
         policy=policy,
@@ -88,6 +97,7 @@ def scheduler(
         hostname=socket.gethostname(),
         labelled_pod=_own_pod() if leader_label else None,
         hami_metrics=hami_metrics,
+        legacy_metrics=legacy_metrics,
     )
     admission = Options(
         scheduler_name=settings.names[0] if webhook_scheduler_name is None else webhook_scheduler_name,

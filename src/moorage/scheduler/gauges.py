@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from moorage.dialects.writes import Waiting
 from moorage.model.gangs import State
+from moorage.placement.books import NodeBook
 from moorage.placement.ledger import Ledger
 from moorage.scheduler.term import Term
+
+_NODES_PER_STEP = 64
 
 
 class Gauges(Collector):
@@ -38,22 +42,35 @@ class Gauges(Collector):
         for state in State:
             gangs.add_metric([state], states[state])
         yield gangs
-        yield from _device_gauges(term.engine.ledger)
 
 
-def _device_gauges(ledger: Ledger) -> Iterator[GaugeMetricFamily]:
-    present: Counter[tuple[str, str, str]] = Counter()
-    allocated: dict[tuple[str, str], float] = {}
-    for book in ledger.nodes.values():
+class _Devices(Collector):
+    def __init__(self) -> None:
+        self._present: Counter[tuple[str, str, str]] = Counter()
+        self._allocated: dict[tuple[str, str], float] = {}
+
+    def add(self, book: NodeBook) -> None:
         for used in book.unclaimed().devices:
             model = (used.device.kind.name, used.device.model)
-            present[(*model, "true" if book.is_open(used.device) else "false")] += 1
-            allocated[model] = allocated.get(model, 0) + used.share_taken
-    devices = GaugeMetricFamily("moorage_devices", "Devices in the ledger.", labels=["vendor", "model", "usable"])
-    for labels, count in present.items():
-        devices.add_metric(labels, count)
-    yield devices
-    shares = GaugeMetricFamily("moorage_devices_allocated", "Devices' worth given out.", labels=["vendor", "model"])
-    for model, share in allocated.items():
-        shares.add_metric(model, share)
-    yield shares
+            self._present[(*model, "true" if book.is_open(used.device) else "false")] += 1
+            self._allocated[model] = self._allocated.get(model, 0) + used.share_taken
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        devices = GaugeMetricFamily("moorage_devices", "Devices in the ledger.", labels=["vendor", "model", "usable"])
+        for labels, count in self._present.items():
+            devices.add_metric(labels, count)
+        yield devices
+        shares = GaugeMetricFamily("moorage_devices_allocated", "Devices' worth given out.", labels=["vendor", "model"])
+        for model, share in self._allocated.items():
+            shares.add_metric(model, share)
+        yield shares
+
+
+def device_text(ledger: Ledger) -> Iterator[bytes]:
+    """The series that take a walk over every node. An empty piece is a chance to pause."""
+    devices = _Devices()
+    for done, book in enumerate(list(ledger.nodes.values()), 1):
+        devices.add(book)
+        if done % _NODES_PER_STEP == 0:
+            yield b""
+    yield generate_latest(devices)

@@ -8,10 +8,13 @@ from moorage.kube.client import Client
 from moorage.kube.informer import Informer
 from moorage.kube.resources import NODES, PODS, QUOTAS, Ref
 from moorage.scheduler.cluster import NOT_FAILED, Cluster
+from moorage.scheduler.hami_tenants import Tenants
 from moorage.scheduler.locks import NodeLocks
 
 
-def core_informers(client: Client, cluster: Cluster, locks: NodeLocks, node_selector: str) -> list[Informer[Any]]:
+def core_informers(
+    client: Client, cluster: Cluster, locks: NodeLocks, node_selector: str, tenants: Tenants | None
+) -> list[Informer[Any]]:
     def apply_node(node: objects.Node) -> None:
         locks.see(node.metadata)
         cluster.apply_node(node)
@@ -19,6 +22,16 @@ def core_informers(client: Client, cluster: Cluster, locks: NodeLocks, node_sele
     def remove_node(ref: Ref) -> None:
         locks.forget(ref.name)
         cluster.remove_node(ref)
+
+    def apply_pod(pod: objects.Pod) -> None:
+        cluster.apply_pod(pod)
+        if tenants:
+            tenants.see(pod)
+
+    def remove_pod(ref: Ref) -> None:
+        cluster.remove_pod(ref)
+        if tenants:
+            tenants.forget(ref.uid)
 
     nodes = Informer(
         client,
@@ -33,8 +46,8 @@ def core_informers(client: Client, cluster: Cluster, locks: NodeLocks, node_sele
         client,
         PODS,
         type=objects.Pod,
-        on_change=cluster.apply_pod,
-        on_delete=cluster.remove_pod,
+        on_change=apply_pod,
+        on_delete=remove_pod,
         on_unreadable=cluster.unreadable_pod,
         field_selector=NOT_FAILED,
     )

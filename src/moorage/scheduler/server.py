@@ -1,7 +1,10 @@
 """Health probes and metrics over HTTP."""
 
+import asyncio
+import contextlib
+
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from moorage.scheduler.service import Scheduler
 
@@ -18,10 +21,15 @@ def build_app(scheduler: Scheduler) -> web.Application:
     async def leading(_request: web.Request) -> web.Response:
         return web.Response(text="leading\n") if scheduler.current_term() else web.Response(status=503, text="no\n")
 
-    async def metrics(_request: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(scheduler.metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
-        )
+    async def metrics(request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE_LATEST})
+        with contextlib.suppress(ConnectionError):  # The scraper gave up.
+            await response.prepare(request)
+            for piece in scheduler.scrape() if request.method == "GET" else ():
+                if piece:
+                    await response.write(piece)
+                await asyncio.sleep(0)
+        return response
 
     app = web.Application()
     routes = {"/healthz": alive, "/readyz": ready, "/leader": leading, "/metrics": metrics}

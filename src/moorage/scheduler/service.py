@@ -1,6 +1,9 @@
 """One replica of the scheduler: stands for election, and serves a term whenever it wins."""
 
 import asyncio
+from collections.abc import Iterator
+
+from prometheus_client import generate_latest
 
 from moorage.dialects import objects
 from moorage.dialects.extender import request_without_rules
@@ -12,7 +15,8 @@ from moorage.kube.follower import LeaseFollower
 from moorage.kube.lease import LeaderElector
 from moorage.kube.resources import NODES
 from moorage.scheduler.extender.calls import Extender
-from moorage.scheduler.gauges import Gauges
+from moorage.scheduler.gauges import Gauges, device_text
+from moorage.scheduler.hami_gauges import allocation_text, build_info
 from moorage.scheduler.leader_label import keep_label
 from moorage.scheduler.metrics import Metrics
 from moorage.scheduler.settings import Settings
@@ -54,6 +58,18 @@ class Scheduler:
         if (term := self.current_term()) and not self._extender:
             self._extender = Extender(term)
         return self._extender if term else None
+
+    def scrape(self) -> Iterator[bytes]:
+        """Every series, in pieces that are each quick to make. Let the event loop run between them."""
+        settings, term = self._settings, self.current_term()
+        yield generate_latest(self.metrics.registry)
+        if settings.hami_metrics:
+            yield build_info()
+        if term:
+            ledger = term.engine.ledger
+            yield from device_text(ledger)
+            if term.tenants:
+                yield from allocation_text(ledger, term.tenants, settings.catalog, legacy=settings.legacy_metrics)
 
     def over_quota(self, pod: objects.Pod) -> str:
         """For the webhook. Only a leader knows, and the quota is checked again when the pod is placed."""

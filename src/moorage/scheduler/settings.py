@@ -26,3 +26,4 @@ class Settings:
     hostname: str = ""
     labelled_pod: Ref | None = None  # Its own, if that is to carry HAMi's role label.
     hami_metrics: bool = False
+    legacy_metrics: bool = False  # Those series under their old names too.

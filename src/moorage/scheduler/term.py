@@ -29,6 +29,7 @@ from moorage.scheduler.events import Events
 from moorage.scheduler.explainer import Explainer
 from moorage.scheduler.finder import Finder
 from moorage.scheduler.gangs.service import GangService
+from moorage.scheduler.hami_tenants import Tenants
 from moorage.scheduler.informers import core_informers
 from moorage.scheduler.metrics import Metrics
 from moorage.scheduler.pacing import run_steps
@@ -49,6 +50,7 @@ class Term(Listener):
     def __init__(self, client: Client, settings: Settings, metrics: Metrics) -> None:
         self.engine = Engine(settings.policy, settings.device_policy)
         self.cluster = Cluster(self.engine.ledger, settings.names, self, client.clock, settings.catalog)
+        self.tenants = Tenants(self.engine.ledger) if settings.hami_metrics else None
         self.queue = Queue()
         self.caught_up = asyncio.Event()
         self.client = client
@@ -78,7 +80,8 @@ class Term(Listener):
 
     async def run(self, warming: asyncio.Future[None] | None) -> None:
         async with self._tasks as tasks:
-            informers = core_informers(self.client, self.cluster, self.dispatcher.locks, self._settings.node_selector)
+            selector = self._settings.node_selector
+            informers = core_informers(self.client, self.cluster, self.dispatcher.locks, selector, self.tenants)
             informers += self._gangs.informers()
             for informer in informers:
                 tasks.create_task(informer.run())
