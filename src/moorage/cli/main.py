@@ -12,7 +12,7 @@ from moorage.model.errors import MoorageError
 
 # Each is a module of this package with a function of the same name, spelt with underscores.
 COMMANDS = ("scheduler", "status", "why", "crds", "webhook-config", "sandbox", "demo", "replay")
-_EXTRA_MODULES = {"cryptography", "numba", "numpy", "prometheus_client", "rattler", "uvloop"}
+_EXTRA_MODULES = {"cryptography", "google", "grpc", "numba", "numpy", "prometheus_client", "rattler", "uvloop"}
 
 
 def _show_version(asked: bool) -> None:
