@@ -38,6 +38,7 @@ class Found(Record, frozen=True, kw_only=True):
     die_id: str = ""
     super_device_id: int | None = None
     ai_cores: int = 0
+    card: int | None = None  # Unknown on A5.
 
 
 class Instance(Record, frozen=True, kw_only=True):
@@ -48,6 +49,7 @@ class Instance(Record, frozen=True, kw_only=True):
     handle: str  # What a container is given to name it: a MIG UUID, or a vNPU's number.
     memory_mib: int = 0
     nodes: tuple[str, ...] = ()  # The device nodes that it needs, relative to /dev.
+    group: int | None = None  # A vNPU's virtual function group.
 
 
 class Survey(Record, frozen=True, kw_only=True):
@@ -64,7 +66,8 @@ class Survey(Record, frozen=True, kw_only=True):
     # Ascend.
     family: str = ""  # Such as Ascend910B.
     board_id: int | None = None
-    super_pod: int | None = None
+    mainboard_id: int | None = None
+    super_pod: int | None = None  # This and the next three: -1 if the driver says there is none, None if unread.
     super_pod_type: int | None = None
     rack: int | None = None
     server_index: int | None = None

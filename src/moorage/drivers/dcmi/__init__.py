@@ -1,0 +1,1 @@
+"""Ascend chips, through libdcmi."""

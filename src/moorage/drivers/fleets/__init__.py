@@ -1,0 +1,1 @@
+"""Machines for the simulated driver, by vendor."""
