@@ -265,9 +265,18 @@ class _Snapshot:
 def _instances_of(tenant: Tenant, book: NodeBook) -> Iterator[_Instance]:
     for each in tenant.instances:
         if used := book.device_named(each.device):
-            card, profile = (_escaped(book.node.name), _escaped(each.device), used.device.index), _escaped(each.profile)
-            numbers = (each.gpu_instance, each.compute_instance, each.placement.start, each.placement.size)
-            yield _Instance(*card, _escaped(each.uuid), profile, *numbers, f"{profile}-{each.gpu_instance}")
+            yield _Instance(
+                _escaped(book.node.name),
+                _escaped(each.device),
+                used.device.index,
+                _escaped(each.uuid),
+                _escaped(each.profile),
+                each.gpu_instance,
+                each.compute_instance,
+                each.placement.start,
+                each.placement.size,
+                migname=_escaped(f"{each.profile}-{each.gpu_instance}"),
+            )
 
 
 def _samples(name: str, labels: dict[str, str], value: str, rows: Sequence[object]) -> Iterator[bytes]:
