@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bench import engine, gangs, groups, machine, openb, packing, report, throughput
+from bench import engine, gangs, groups, hami, machine, openb, packing, report, throughput
 from bench.findings import Findings
 from bench.suite import Sizes, Suite
 from moorage.cli.sandbox import BinariesDirectory
@@ -20,6 +20,7 @@ from moorage.sandbox.binaries import UnsupportedPlatform
 BENCHMARKS: dict[str, Callable[[Suite], Findings]] = {
     "throughput": throughput.run,
     "gangs": gangs.run,
+    "hami": hami.run,
     "engine": engine.run,
     "packing": packing.run,
 }
@@ -33,6 +34,7 @@ def bench(
     *,
     nodes: Annotated[int, typer.Option(min=1, help="Simulated nodes on the API server.")] = _FULL.nodes,
     pods: Annotated[int, typer.Option(min=2, help="Pods that wait there.")] = _FULL.pods,
+    extender_pods: Annotated[int, typer.Option(min=2, help="At most so many for the extender.")] = _FULL.extender_pods,
     engine_nodes: Annotated[int, typer.Option(min=1, help="Nodes for the engine alone.")] = _FULL.engine_nodes,
     seeds: Annotated[int, typer.Option(min=1, help="Arrival orders for each packing figure.")] = _FULL.seeds,
     gang_pods: Annotated[int, typer.Option(min=2, max=MAX_GANG_SIZE, help="Pods in the gang.")] = _FULL.gang_pods,
@@ -56,7 +58,13 @@ def bench(
     if json:
         check_outputs([json], openb.files(traces) if traces else [])
     sizes = Sizes(
-        nodes=nodes, pods=pods, engine_nodes=engine_nodes, seeds=seeds, gang_pods=gang_pods, groups=group_count
+        nodes=nodes,
+        pods=pods,
+        extender_pods=extender_pods,
+        engine_nodes=engine_nodes,
+        seeds=seeds,
+        gang_pods=gang_pods,
+        groups=group_count,
     )
     suite = Suite(
         sizes, rounds=rounds, all_policies=all_policies, traces=traces, binaries=binaries, ray_python=ray_python

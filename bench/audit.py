@@ -3,6 +3,7 @@
 Each audit returns a line for each fault.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
@@ -16,6 +17,9 @@ from moorage.replay.result import Placement
 from moorage.replay.trace import WHOLE_GPU, TraceNode, TracePod
 from moorage.sandbox.audit import Share
 from moorage.sandbox.fleet import RACK, NodeSpec
+
+_HAMI_CARD = re.compile(r"([^,:;]+),NVIDIA,(\d+),(\d+):")
+_HAMI_LIST = re.compile(f"(?:{_HAMI_CARD.pattern})+;")
 
 
 class _Grant(Struct):
@@ -52,6 +56,19 @@ def native_shares(pod: Pod) -> list[Share]:
     return containers.get("main", [])
 
 
+def hami_shares(pod: Pod) -> list[Share]:
+    """For a pod of one container that no device plugin has served yet."""
+    annotations = pod.metadata.annotations
+    text = annotations.get("hami.io/vgpu-devices-allocated", "")
+    if not _HAMI_LIST.fullmatch(text):
+        raise ValueError(f"its list of devices is {text!r}")
+    expected = {"vgpu-devices-to-allocate": text, "vgpu-node": pod.spec.node_name, "bind-phase": "allocating"}
+    for key, value in expected.items():
+        if (found := annotations.get(f"hami.io/{key}")) != value:
+            raise ValueError(f"its hami.io/{key} is {found!r}")
+    return [Share(id, int(mib), int(cores)) for id, mib, cores in _HAMI_CARD.findall(text)]
+
+
 def audit_counts(fleet: Sequence[NodeSpec], jobs: Sequence[Job], pods: Sequence[Pod]) -> list[str]:
     """Every job has a node, and no node gave out more than it advertises. Enough where no device is named."""
     bound = list(_bound(fleet, jobs, pods))
@@ -85,6 +102,11 @@ def audit_grants(
             tally.add(share.id, "cores", share.cores, 100)
             tally.add(share.id, "slots", 1, node.slots)
     return faults + tally.faults()
+
+
+def audit_hami(fleet: Sequence[NodeSpec], jobs: Sequence[Job], pods: Sequence[Pod]) -> list[str]:
+    """`audit_grants`, on the annotations that HAMi's device plugin reads."""
+    return audit_grants(fleet, jobs, pods, hami_shares)
 
 
 def audit_gang(fleet: Sequence[NodeSpec], jobs: Sequence[Job], pods: Sequence[Pod]) -> list[str]:

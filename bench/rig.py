@@ -55,7 +55,7 @@ class Rig:
         return {name: machine.usage(pid) for name, pid in self._pids.items()}
 
 
-async def _create_pods(rig: Rig, subject: "Subject") -> None:
+async def create_pods(rig: Rig, subject: "Subject") -> None:
     await for_each(subject.jobs, lambda job: rig.client.create(PODS, subject.pod_manifest(job)))
 
 
@@ -67,7 +67,7 @@ class Subject:
     fleet: Sequence[NodeSpec]
     jobs: Sequence[Job]
     start: Callable[[Rig], Coroutine[Any, Any, None]]  # The clock runs from this call. It need not return.
-    prepare: Callable[[Rig, "Subject"], Awaitable[None]] = _create_pods  # After the nodes, and off the clock.
+    prepare: Callable[[Rig, "Subject"], Awaitable[None]] = create_pods  # After the nodes, and off the clock.
     node_manifest: Callable[[NodeSpec], object] = node_manifest
     pod_manifest: Callable[[Job], object] = pod_manifest
     audit: Callable[[Sequence[NodeSpec], Sequence[Job], Sequence[Pod]], list[str]] = audit_grants
@@ -76,6 +76,7 @@ class Subject:
 class Trial(Struct, frozen=True, kw_only=True):
     subject: str
     bound: int
+    nodes_used: int
     pods_per_second: float  # From the first binding to the last. A stall counts, until the rig gives up.
     start_to_first_seconds: float
     start_to_last_seconds: float
@@ -162,17 +163,18 @@ async def _measure(rig: Rig, subject: Subject, stopwatch: _Stopwatch) -> Trial:
         if len(times) < 2:
             raise MoorageError(f"{subject.name} bound {len(times)} pods, then none for {_STALL_SECONDS} seconds.")
         writes = await settled_writes(rig.plane) - writes_before
-    faults = subject.audit(subject.fleet, subject.jobs, await rig.client.list(PODS, type=Pod))
+    pods = await rig.client.list(PODS, type=Pod)
     return Trial(
         subject=subject.name,
         bound=len(times),
+        nodes_used=len({pod.spec.node_name for pod in pods} - {""}),
         pods_per_second=(len(times) - 1) / (ended - times[0]),
         start_to_first_seconds=times[0] - started,
         start_to_last_seconds=ended - started,
         usage=usage,
         other_cpu_seconds=max(0.0, busy - sum(each.cpu_seconds for each in usage.values())),
         writes=dict(writes.most_common()),
-        faults=faults,
+        faults=subject.audit(subject.fleet, subject.jobs, pods),
     )
 
 

@@ -20,6 +20,7 @@ class Sizes(Struct, frozen=True, kw_only=True):
 
     nodes: int = 5000
     pods: int = 3000
+    extender_pods: int = 2000
     engine_nodes: int = 10_000
     seeds: int = 10
     gang_pods: int = 1024

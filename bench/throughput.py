@@ -43,7 +43,7 @@ def run(suite: Suite) -> Findings:
         _peak_memory(kube, _KUBE_SCHEDULER),
         _peak_memory(warm, _MOORAGE, PEAK_MIB),
         _peak_memory(cold, _MOORAGE, PEAK_MIB),
-        *(figure for each in (ceiling, kube, warm) for figure in _writes_per_pod(each)),
+        *(figure for each in (ceiling, kube, warm) for figure in writes_per_pod(each)),
     ]
     notes = [
         f"{sizes.nodes:,} simulated nodes of {GPUS_PER_NODE} GPUs and {sizes.pods:,} waiting pods, on a fresh etcd "
@@ -65,18 +65,22 @@ def _moorage(sizes: Sizes, name: str, *, cold: bool) -> Subject:
     return Subject(name=name, fleet=uniform_fleet(sizes.nodes), jobs=draw_jobs(sizes.pods), start=start)
 
 
+def start_kube_scheduler(rig: Rig, **more_settings: object) -> None:
+    connection = {"kubeconfig": str(rig.plane.kubeconfig), "qps": _UNREACHABLE_QPS, "burst": _UNREACHABLE_QPS}
+    settings = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "leaderElection": {"leaderElect": False},
+        "clientConnection": connection,
+    }
+    config = rig.plane.directory / "kube-scheduler.yaml"
+    config.write_text(yaml.safe_dump(settings | more_settings))
+    rig.start(_KUBE_SCHEDULER, [rig.binaries.path(_KUBE_SCHEDULER), "--secure-port=0", "--config", config])
+
+
 def _kube_scheduler(sizes: Sizes) -> Subject:
     async def start(rig: Rig) -> None:
-        connection = {"kubeconfig": str(rig.plane.kubeconfig), "qps": _UNREACHABLE_QPS, "burst": _UNREACHABLE_QPS}
-        settings = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "leaderElection": {"leaderElect": False},
-            "clientConnection": connection,
-        }
-        config = rig.plane.directory / "kube-scheduler.yaml"
-        config.write_text(yaml.safe_dump(settings))
-        rig.start(_KUBE_SCHEDULER, [rig.binaries.path(_KUBE_SCHEDULER), "--secure-port=0", "--config", config])
+        start_kube_scheduler(rig)
 
     return Subject(
         name=_KUBE_SCHEDULER,
@@ -98,7 +102,7 @@ def _peak_memory(trials: Sequence[Trial], process: str, target: Target | None = 
     return Figure(f"{trials[0].subject}: peak resident memory", mib, "MiB", target)
 
 
-def _writes_per_pod(trials: Sequence[Trial]) -> list[Figure]:
+def writes_per_pod(trials: Sequence[Trial]) -> list[Figure]:
     def figure(kind: str) -> Figure:
         per_pod = median(trials, lambda trial: trial.writes.get(kind, 0) / trial.bound)
         return Figure(f"{trials[0].subject}: {kind}", per_pod, "per pod")

@@ -40,11 +40,19 @@ def write_traces(directory, pods):
 
 def test_a_whole_run_without_the_openb_trace(binaries, tmp_path):
     sizes = ("--nodes", 20, "--pods", 30, "--engine-nodes", 50, "--seeds", 1, "--gang-pods", 18, "--groups", 20)
-    done = bench(*sizes, "--binaries", binaries.directory, "--json", tmp_path / "out.json")
+    done = bench(*sizes, "--extender-pods", 24, "--binaries", binaries.directory, "--json", tmp_path / "out.json")
     assert "Traceback" not in done.stderr
     outcome = json.loads((tmp_path / "out.json").read_text())
 
-    *trials, gang_ceiling, gang = outcome["trials"]
+    *trials, gang_ceiling, gang, native, extender = outcome["trials"]
+    assert (native["subject"], extender["subject"]) == ("hami native", "hami extender")
+    for trial, pods in ((native, 30), (extender, 24)):
+        assert (trial["bound"], trial["writes"]["POST pods/binding"], trial["faults"]) == (pods, pods, [])
+        assert trial["writes"]["PATCH nodes"] >= 2 * pods  # Each lock is taken and released.
+        assert 3 <= trial["nodes_used"] <= 20
+        assert f"{trial['subject']}: PATCH nodes" in done.stdout
+    assert {"moorage", "kube-scheduler"} <= extender["usage"].keys()
+
     assert (gang_ceiling["subject"], gang["subject"]) == ("gang ceiling", "gang")
     for trial in (gang_ceiling, gang):
         assert (trial["bound"], trial["writes"]["POST pods/binding"], trial["faults"]) == (18, 18, [])
@@ -62,7 +70,7 @@ def test_a_whole_run_without_the_openb_trace(binaries, tmp_path):
 
     figures = [figure for findings in outcome["benchmarks"].values() for figure in findings["figures"]]
     verdicts = [figure["met"] for figure in figures if figure["target"]]
-    assert len(verdicts) == 8
+    assert len(verdicts) == 10
     assert len(outcome["failures"]) == verdicts.count(False) == done.stdout.count("MISSED")
     assert done.returncode == (0 if all(verdicts) else 1)
     assert "A generated trace" in done.stdout
