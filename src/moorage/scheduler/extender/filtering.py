@@ -36,7 +36,8 @@ def choose_among(
     """Books nothing. There is no pause between finding a booking and returning it."""
     ledger, narrowed = engine.ledger, request
     excess = quotas.least_excess(account, request)
-    rows = np.array([book.row for book in map(ledger.nodes.get, names) if book], np.intp)
+    # Sorted, since the first row wins a tie and kube-scheduler's order changes from call to call.
+    rows = np.sort(np.array([book.row for book in map(ledger.nodes.get, names) if book], np.intp))
     while not excess or narrowed is not request:
         booking = engine.choose(narrowed, rows, effort := Effort())
         if booking is None and not effort.exhausted:

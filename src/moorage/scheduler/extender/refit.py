@@ -85,6 +85,10 @@ async def refit(term: Term, call: RefitCall) -> Grant:
         new = _refitted(term, book, request_without_rules(pod, catalog), old, grant, call)
         annotations = refit_annotations(pod, book.node, old, new, catalog)
         moved = next(other for other in new.grants if _is_same_ask(other, grant))
+        # Once the plugin has struck the container off its list, a new record would name devices that it does not use.
+        work_list = catalog.families[call.device_type].work_list
+        if _ids(moved) != _ids(grant) and annotations.get(work_list) == pod.metadata.annotations.get(work_list):
+            raise InvalidInput(f"container {grant.container!r} has been given its devices already")
         # Both places are kept until the watch shows which is true.
         key += f" at {pod.metadata.resource_version}"
         ledger.book(key, Booking(node=call.node, grants=(moved,), holder=f"the refit of pod {ref}"))
@@ -111,7 +115,7 @@ def _refitted(term: Term, book: NodeBook, request: Request, old: Booking, grant:
     asks = []
     for ask in request.asks:
         held = next((other for other in old.grants if _is_same_ask(other, ask)), None)
-        ids = frozenset(share.device for share in held.shares) if held else frozenset()
+        ids = _ids(held) if held else frozenset()
         if held is grant:
             ids = frozenset(call.allowed) & (ask.selector.ids or frozenset(call.allowed))
             if not ids:
@@ -127,6 +131,10 @@ def _refitted(term: Term, book: NodeBook, request: Request, old: Booking, grant:
     if account and (excess := term.engine.ledger.quotas.excess(account.namespace, [(account, growth)])):
         raise InvalidInput(str(excess))
     return replace(old, grants=fitted.grants)
+
+
+def _ids(grant: Grant) -> frozenset[str]:
+    return frozenset(share.device for share in grant.shares)
 
 
 def _is_same_ask(grant: Grant, other: Grant | Ask) -> bool:
