@@ -67,6 +67,8 @@ def _by_card(book: NodeBook, ask: Ask, nearest: Miss) -> str:
             passing[used.device.numa if ask.one_numa else 0] += 1
         elif miss.cause is Cause.DEVICE_CORES and not ask.cores:
             counts["CardComputeUnitsExhausted"] += 1
+        elif miss.cause is Cause.MODE and ask.kind.noun == "NPU":
+            counts["ModeNotFit"] += 1
         else:
             counts[_CARD_REASONS.get(miss.cause, _CARD_REASONS.get(nearest.cause, "CardNotHealth"))] += 1
     counts["AllocatedCardsInsufficientRequest"] = max(passing.values(), default=0)
