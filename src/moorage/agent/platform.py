@@ -60,6 +60,7 @@ class Tenant(Struct, frozen=True, kw_only=True):
     host_ip: str = ""
     annotations: Mapping[str, str] = {}
     env: Mapping[str, str] = {}  # The plain values in the container's spec.
+    wired: Mapping[str, str] = {}  # Its other variables, each with the annotation that it comes from, or else "".
 
 
 class Platform(Protocol):

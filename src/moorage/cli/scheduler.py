@@ -45,6 +45,9 @@ def scheduler(
     leader_elect: Annotated[bool, typer.Option(help="Turn this off only for a lone replica.")] = True,
     lease_name: Annotated[str, typer.Option(help="The Lease that replicas contend for.")] = _DEFAULTS.lease_name,
     lease_namespace: Annotated[str, typer.Option(help="Its namespace.")] = _DEFAULTS.lease_namespace,
+    wire_limits: Annotated[
+        bool, typer.Option("--wire-limits", help="The webhook wires GPU limits into pods, for nodes without CDI.")
+    ] = False,
     extender_listen: Annotated[str | None, _for_hami("Serve kube-scheduler here.", "HOST:PORT")] = None,
     extender_client_ca_file: Annotated[
         Path | None,
@@ -82,6 +85,8 @@ def scheduler(
     start_logging(log_format, log_level)
     if follow_lease and not leader_elect:
         raise InvalidInput("--follow-lease is a way to elect a leader, so it cannot go with --no-leader-elect.")
+    if wire_limits and webhook_listen is None:
+        raise InvalidInput("--wire-limits is the webhook's work, so it needs --webhook-listen.")
     if hami_metrics is None:
         hami_metrics = legacy_metrics or extender_listen is not None or HAMI_NAME in (scheduler_name or ())
     elif legacy_metrics and not hami_metrics:
@@ -103,6 +108,7 @@ def scheduler(
         scheduler_name=settings.names[0] if webhook_scheduler_name is None else webhook_scheduler_name,
         names=settings.names,
         force_overwrite_default_scheduler=not keep_default_scheduler,
+        wire_limits=wire_limits,
     )
     listeners = plan_listeners(
         probes=listen,

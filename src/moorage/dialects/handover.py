@@ -8,13 +8,13 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from moorage.dialects import native, objects
+from moorage.dialects import limits, native, objects
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.grants import places_asking, read_grants
 from moorage.dialects.hami import keys as hami_keys
 from moorage.dialects.hami import records as hami
 from moorage.dialects.resources import node_resources
-from moorage.dialects.vendors import Protocol
+from moorage.dialects.vendors import NVIDIA, Protocol
 from moorage.dialects.xpu import keys as xpu_keys
 from moorage.dialects.xpu import records as xpu
 from moorage.model.devices import Grant
@@ -32,6 +32,7 @@ class Outline(Struct, frozen=True, cache_hash=True):
 
     containers: tuple[str, ...]  # In start order.
     stale: tuple[str, ...] = ()  # A scheduler's annotations that it arrived with, say from a copied manifest.
+    wires: limits.Wires = ()
 
 
 class Handover(Struct, frozen=True, gc=False):
@@ -42,8 +43,9 @@ class Handover(Struct, frozen=True, gc=False):
 
 def outline_of(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Outline:
     outputs = catalog.output_keys
-    names = tuple([container.name for container in (*pod.spec.init_containers, *pod.spec.containers)])
-    return _outline(names, tuple([key for key in pod.metadata.annotations if key in outputs or key == native.GRANT]))
+    containers = (*pod.spec.init_containers, *pod.spec.containers)
+    stale = tuple([key for key in pod.metadata.annotations if key in outputs or key == native.GRANT])
+    return _outline(tuple([container.name for container in containers]), stale, limits.wires_of(containers))
 
 
 def handover(
@@ -52,6 +54,8 @@ def handover(
     annotations = dict.fromkeys(outline.stale, "")
     if booking.grants or native.GRANT in annotations:
         annotations[native.GRANT] = native.write_grant(booking.grants)
+    if outline.wires:  # On any node, since a wired variable hides the one that another plugin sets.
+        annotations |= _limit_annotations(outline.wires, booking.grants, node)
     if not (booking.grants and any(map(_plugin_of, node.devices))):
         return Handover(annotations)
     labels, locks, seconds = {}, set(), str(int(now.timestamp()))
@@ -86,8 +90,9 @@ def refit_annotations(
     grants = [moved.get((grant.container, grant.family), grant) for grant in recorded]
     if not all(grant in grants for grant in moved.values()):
         raise InvalidInput("the pod's annotations record no devices for that container")
-    names, written = outline_of(pod, catalog).containers, pod.metadata.annotations
-    annotations = {native.GRANT: native.write_grant(grants)}
+    outline, written = outline_of(pod, catalog), pod.metadata.annotations
+    names = outline.containers
+    annotations = {native.GRANT: native.write_grant(grants)} | _limit_annotations(outline.wires, grants, node)
     for family, held in _by_plugin(moved.values(), names, node).items():
         vendor = catalog.families[family]
         if vendor.protocol is not Protocol.HAMI or not written.get(vendor.record):
@@ -101,8 +106,26 @@ def refit_annotations(
 
 
 @lru_cache(maxsize=1024)
-def _outline(containers: tuple[str, ...], stale: tuple[str, ...]) -> Outline:
-    return Outline(containers, stale)
+def _outline(containers: tuple[str, ...], stale: tuple[str, ...], wires: limits.Wires) -> Outline:
+    return Outline(containers, stale, wires)
+
+
+def _limit_annotations(wires: limits.Wires, grants: Sequence[Grant], node: Node) -> dict[str, str]:
+    """A wire that has no limit gets an empty value, in place of any that the pod arrived with."""
+    gpus = {device.id for device in node.devices if device.kind == NVIDIA}
+    values = {
+        container: limits.limit_variables(
+            [
+                share
+                for grant in grants
+                if grant.container == container
+                for share in grant.shares
+                if share.device in gpus
+            ]
+        )
+        for container in dict(wires)
+    }
+    return {limits.annotation_key(container, name): values[container].get(name, "") for container, name in wires}
 
 
 def _by_plugin(grants: Iterable[Grant], containers: Sequence[str], node: Node) -> Mapping[str, hami.Held]:

@@ -102,6 +102,7 @@ class Container(Wire):
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
     security_context: SecurityContext | None = None
+    env: Raw = Raw()  # Often long and seldom needed. `limits.read_env` decodes it.
 
 
 class Named(Wire):

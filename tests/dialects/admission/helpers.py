@@ -3,6 +3,7 @@
 import copy
 import json
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage.dialects.admission.admit import Options, admit
@@ -49,10 +50,16 @@ def admitted(manifest, catalog=DEFAULT_CATALOG, options=OPTIONS):
     stored = patched(sent, verdict.patch)
     again = judge(stored, catalog, options)
     assert (again.denial, again.patch) == ("", [])
-    assert shown in ([], [as_pod(stored)])
+    assert [without_env(seen) for seen in shown] in ([], [without_env(as_pod(stored))])
     for one in all_containers(stored):
         assert one["resources"].get("requests", {}) == one["resources"].get("limits", {})
     return stored
+
+
+def without_env(decoded):
+    for one in (*decoded.spec.init_containers, *decoded.spec.containers):
+        one.env = Raw()
+    return decoded
 
 
 def denial(manifest, catalog=DEFAULT_CATALOG, options=OPTIONS):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from moorage.dialects import objects
-from moorage.dialects.admission.defaults import apply_defaults, complete_requests
+from moorage.dialects.admission.defaults import apply_defaults, complete_requests, wire_limits
 from moorage.dialects.admission.draft import Draft, Patch
 from moorage.dialects.admission.triggers import triggers_of
 from moorage.dialects.catalog import Catalog
@@ -22,6 +22,7 @@ class Options(Struct, frozen=True, kw_only=True):
     scheduler_name: str = "moorage"  # For a pod that does not name one of ours. Empty leaves the name alone.
     names: tuple[str, ...] = ()  # The other scheduler names that are ours.
     force_overwrite_default_scheduler: bool = True
+    wire_limits: bool = False
 
 
 class Verdict(Struct, frozen=True):
@@ -45,6 +46,8 @@ def admit(draft: Draft, catalog: Catalog, options: Options, over_quota: Callable
         apply_defaults(draft, catalog)
         _check_request(draft, catalog)
         _check_accountable(draft, options)
+        if options.wire_limits:
+            wire_limits(draft, catalog)
     except InvalidInput as error:
         return Verdict(denial=str(error))
     if options.scheduler_name and not ours:

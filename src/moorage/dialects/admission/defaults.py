@@ -2,11 +2,12 @@
 
 import contextlib
 
-from moorage.dialects import quantity
+from moorage.dialects import limits, quantity
 from moorage.dialects.admission.draft import ContainerDraft, Draft
+from moorage.dialects.asks import read_asks
 from moorage.dialects.catalog import Catalog
 from moorage.dialects.hami import keys as hami
-from moorage.dialects.vendors import ASCEND_310, ASCEND_310P, ASCEND_910, VNPU, Chip, Vendor
+from moorage.dialects.vendors import ASCEND_310, ASCEND_310P, ASCEND_910, NVIDIA, VNPU, Chip, Vendor
 from moorage.model.devices import WHOLE_CORES
 from moorage.model.errors import InvalidInput
 
@@ -37,6 +38,15 @@ def apply_defaults(draft: Draft, catalog: Catalog) -> None:
         # All chips share this variable, so one chip's setting must not hide another's from a container that asked.
         if hides_npus and not any(vendor.chip or vendor.kind in _ASCEND_KINDS for vendor in asked):
             container.set_env("ASCEND_VISIBLE_DEVICES", "")
+
+
+def wire_limits(draft: Draft, catalog: Catalog) -> None:
+    """Makes each container with a share of a GPU take its limits from the annotations that its Binding will bring."""
+    containers = {container.name: container for container in draft.containers}
+    for ask in read_asks(draft.pod, catalog):
+        if ask.kind == NVIDIA and (not ask.wants_whole or 0 < ask.cores < WHOLE_CORES):
+            for variable in limits.variable_names(ask.count):
+                containers[ask.container].wire_limit(variable)
 
 
 def _complete_request(container: ContainerDraft, vendor: Vendor) -> None:

@@ -4,15 +4,9 @@ from typing import Any
 
 import msgspec
 
-from moorage.dialects import objects
+from moorage.dialects import limits, objects
 
 Patch = list[dict[str, Any]]
-
-
-class _Variable(objects.Wire):
-    name: str = ""
-    value: str = ""
-    value_from: dict[str, msgspec.Raw] | None = None
 
 
 class _SecurityContext(objects.Wire):
@@ -20,7 +14,7 @@ class _SecurityContext(objects.Wire):
 
 
 class _Container(objects.Wire):
-    env: list[_Variable] | None = None
+    env: list[limits.Variable] | None = None
     security_context: _SecurityContext | None = None
 
 
@@ -59,9 +53,15 @@ class ContainerDraft:
             amounts[resource] = str(amount)
 
     def set_env(self, name: str, value: str) -> None:
-        variable, entry = _Variable(name, value), {"name": name, "value": value}
+        self._set_entry({"name": name, "value": value})
+
+    def wire_limit(self, name: str) -> None:
+        self._set_entry(limits.wire(self.name, name))
+
+    def _set_entry(self, entry: dict[str, Any]) -> None:
+        variable = msgspec.convert(entry, limits.Variable)
         # Of several entries with one name, the container sees the last.
-        last = max((index for index, present in enumerate(self._env) if present.name == name), default=None)
+        last = max((index for index, other in enumerate(self._env) if other.name == variable.name), default=None)
         if last is None:
             self._patch.append(_add(f"{self._path}/env/-", entry) if self._env else _add(f"{self._path}/env", [entry]))
             self._env.append(variable)
@@ -71,7 +71,7 @@ class ContainerDraft:
 
 
 class Draft:
-    """Every edit changes `pod` and extends `patch`."""
+    """Every edit extends `patch`, and all but those of variables change `pod`."""
 
     def __init__(self, raw: bytes | msgspec.Raw) -> None:
         """Raises msgspec.DecodeError if the JSON is not a pod's."""
