@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from moorage.dialects import objects
+from moorage.dialects import ascend, objects
 from moorage.dialects.amounts import amounts_of, comma_list
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.hami import asks as hami
 from moorage.dialects.resources import containers
-from moorage.dialects.vendors import Protocol
+from moorage.dialects.vendors import Protocol, is_ascend
 from moorage.dialects.xpu import asks as xpu
 from moorage.model.devices import Ask
 from moorage.model.errors import InvalidInput
@@ -22,13 +22,16 @@ def read_asks(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> tuple[Ask
     annotations = pod.metadata.annotations
     for container, role in containers(pod.spec):
         amounts = amounts_of(container)
-        for vendor in catalog.vendors_of(amounts):
-            read = xpu.read_ask if vendor.protocol is Protocol.XPU else hami.read_ask
-            try:
+        try:
+            ascend.refuse_ai_cores(amounts)
+            for vendor in catalog.vendors_of(amounts):
+                read = xpu.read_ask if vendor.protocol is Protocol.XPU else hami.read_ask
                 if ask := read(container, role, amounts, vendor, annotations):
+                    if is_ascend(ask.kind):
+                        ascend.check_ask(ask, vendor, pod.metadata)
                     asks.append(_narrowed(ask, annotations) if DEVICE_MODELS in annotations else ask)
-            except InvalidInput as error:
-                raise InvalidInput(f"container {container.name!r} {error}") from None
+        except InvalidInput as error:
+            raise InvalidInput(f"container {container.name!r} {error}") from None
     return tuple(asks)
 
 

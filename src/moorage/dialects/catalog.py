@@ -6,19 +6,9 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.dialects import ascend
 from moorage.dialects.hami import keys as hami
-from moorage.dialects.vendors import (
-    ASCEND_310,
-    ASCEND_310P,
-    ASCEND_910,
-    NVIDIA,
-    VNPU,
-    Chip,
-    Protocol,
-    Template,
-    Vendor,
-    kind_of,
-)
+from moorage.dialects.vendors import NVIDIA, VNPU, Chip, Protocol, Template, Vendor, kind_of
 from moorage.dialects.xpu import keys as xpu
 from moorage.model.devices import WHOLE_CORES, Kind
 from moorage.model.quotas import Measure, Meter
@@ -121,7 +111,7 @@ def iluvatar_row(word: str) -> Vendor:
 
 def with_own_ascend_names(vendors: Iterable[Vendor]) -> tuple[Vendor, ...]:
     """Adds Ascend's own names. A row that already uses one comes to mean both, so it asks for any chip of the kind."""
-    rows, own = [], {vendor.count: vendor for vendor in _OWN_ASCEND_ROWS}
+    rows, own = [], {vendor.count: vendor for vendor in ascend.OWN_ROWS}
     for vendor in vendors:
         same = own.pop(vendor.count, None)
         rows.append(
@@ -223,10 +213,6 @@ XPU_ROW = Vendor(
     register="huawei.com/node-vnpu-register",
     record="huawei.com/vnpu-ids-new",
     work_list="huawei.com/vnpu-devices-to-allocate",
-)
-_OWN_ASCEND_ROWS = tuple(
-    Vendor(family=kind.name, kind=kind, count=f"huawei.com/{name}", model_label="node.kubernetes.io/npu.chip.name")
-    for kind, name in ((ASCEND_910, "Ascend910"), (ASCEND_310P, "Ascend310P"), (ASCEND_310, "Ascend310"))
 )
 
 _910A = tuple(Template(f"vir{n:02}", mib, n) for n, mib in ((2, 2184), (4, 4369), (8, 8738), (16, 17476)))

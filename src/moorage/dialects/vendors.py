@@ -13,6 +13,8 @@ NVIDIA = Kind("nvidia", "GPU")
 ASCEND_910 = Kind("ascend-910", "NPU")
 ASCEND_310P = Kind("ascend-310p", "NPU")
 ASCEND_310 = Kind("ascend-310", "NPU")
+ASCEND_950 = Kind("ascend-950", "NPU")
+VIRTUAL_NOUN = "vNPU"
 VNPU = Kind("vnpu", "NPU")  # Whatever volcano-xpu's plugin serves.
 
 
@@ -119,12 +121,21 @@ _KINDS = (
     (("ascend", "huawei"), "310P|^I2", ASCEND_310P),
     (("ascend", "huawei"), "310", ASCEND_310),
     (("ascend", "huawei"), r"910|^A2G\d", ASCEND_910),
+    (("ascend", "huawei"), "^(Ascend ?)?950", ASCEND_950),
 )
+# A card of a mixed node, or a vNPU that an administrator made. Each has a resource, and so a kind, of its own.
+_ASCEND_VARIANT = re.compile(r"Ascend(310P-(?:V|VPro|IPro)|(?P<virtual>(?:310P|910)-\d+c(?:\.\w+)*))")
+
+
+def is_ascend(kind: Kind) -> bool:
+    return kind.name.startswith("ascend-")
 
 
 @functools.lru_cache(maxsize=256)
 def kind_of(vendor: str, model: str) -> Kind:
     """A device that is not in the table is still listed, though no pod can ask for it."""
+    if vendor.lower() in ("ascend", "huawei") and (variant := _ASCEND_VARIANT.fullmatch(model)):
+        return Kind(f"ascend-{variant[1].lower()}", VIRTUAL_NOUN if variant["virtual"] else "NPU")
     for vendors, pattern, kind in _KINDS:
         if vendor.lower() in vendors and re.search(pattern, model, re.IGNORECASE):
             return kind
