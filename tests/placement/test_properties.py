@@ -7,8 +7,9 @@ import random
 import numpy as np
 import pytest
 
+from moorage.dialects.native import GRANT, write_grant
 from moorage.dialects.nodes import read_node
-from moorage.dialects.pods import binding_annotations, read_request
+from moorage.dialects.pods import read_request
 from moorage.model.requests import Policy
 from moorage.placement import kernel
 from moorage.placement.engine import Engine
@@ -63,7 +64,7 @@ def test_a_pod_is_placed_exactly_when_it_fits_and_cached_costs_stay_true(seed):
             assert np.array_equal(cached[cached != kernel.NO_FIT], fresh[cached != kernel.NO_FIT])
             if booking:
                 engine.book(str(step), booking)
-                metadata = {"annotations": binding_annotations(booking, replaces_grant=False)}
+                metadata = {"annotations": {GRANT: write_grant(booking.grants)} if booking.grants else {}}
                 bound[str(step)] = {"metadata": metadata, "spec": pod["spec"] | {"nodeName": booking.node}}
                 assert overcommitments(nodes.values(), bound.values()) == {}
 

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 from moorage.cli.main import build_app as build_cli
 from moorage.dialects.hami.config import read_device_config
+from moorage.http.listening import serving
 from moorage.kube.resources import NODES, PODS, QUOTAS
 from moorage.model.errors import InvalidInput
 from moorage.scheduler import process
-from moorage.scheduler.http.listening import serving
 from moorage.scheduler.server import build_app
 from tests.dialects.foreign import MIG_PROFILES
 from tests.support.gangs import gang, remove, succeed

@@ -194,3 +194,17 @@ async def test_a_pod_with_two_plugins_devices_takes_both_locks_in_one_write_or_n
     await world.bound("p", within=2)
     [write] = world.writes("/nodes")
     assert sorted(write.body["metadata"]["annotations"]) == [LOCK, "vnpu/mutex.lock"]
+
+
+@simulated
+async def test_labels_that_a_burst_puts_off_still_arrive(world):
+    world.add(*(hami_node(f"n{index}") for index in range(30)), *(pod(f"p{index}", 1) for index in range(30)))
+    replica = world.standby("a")
+    replica.wire.latency = 0.01
+    await world.until(lambda: len(world.placements()) == 30)
+    assert not all(p["metadata"]["labels"] for p in world.api.all(PODS))
+    await world.until(
+        lambda: all(
+            p["metadata"]["labels"] == {"hami.io/vgpu-node": p["spec"]["nodeName"]} for p in world.api.all(PODS)
+        )
+    )

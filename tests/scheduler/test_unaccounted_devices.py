@@ -7,6 +7,7 @@ from moorage.kube.client import Client
 from moorage.kube.resources import NODES, PODS
 from moorage.scheduler.diagnosis import diagnose
 from moorage.scheduler.overview import overview
+from moorage.scheduler.settings import Settings
 from moorage.scheduler.snapshot import take_snapshot
 from tests.support.engines import engine_with, place, why
 from tests.support.manifests import GRANT, INVENTORY, as_pod, grant, node, pod
@@ -38,7 +39,7 @@ async def test_a_grant_of_an_unlisted_device_closes_the_gpus_until(world, cure):
     faults = (await world.start()).term.cluster.faults
     await world.waiting("p", "holds the device 'n-gpu2', which its inventory does not list")
     assert await world.bound("cpu-only") == "n"
-    [fault] = overview(await take_snapshot(client_of(world), ("moorage",))).faults
+    [fault] = overview(await take_snapshot(client_of(world), Settings())).faults
     assert "pod default/stray holds 'n-gpu2'" in fault
     assert list(faults.values()) == [fault]
     cure(world)
@@ -115,7 +116,7 @@ def test_a_count_that_was_of_whole_devices_survives_the_inventory():
 @simulated
 async def test_why_says_that_a_bound_pods_grant_is_garbled(world):
     world.add(node("n"), pod("p", 1, nodeName="n", annotations={GRANT: "{"}))
-    diagnosis = await diagnose(client_of(world), "default", "p", ("moorage",))
+    diagnosis = await diagnose(client_of(world), "default", "p", Settings())
     assert diagnosis.state == "bound"
     assert "gives out no more devices" in diagnosis.summary
     assert f"{GRANT} is garbled" in diagnosis.summary

@@ -9,7 +9,7 @@ import pytest
 
 from moorage.dialects.admission.admit import Options
 from moorage.dialects.catalog import DEFAULT_CATALOG
-from moorage.scheduler.http.listening import serving
+from moorage.http.listening import serving
 from moorage.scheduler.webhook import BODY_LIMIT_BYTES, webhook_app
 from tests.dialects.admission.helpers import as_sent, asking, limits_of, patched
 from tests.support.manifests import GPU, GPU_CORES

@@ -11,9 +11,9 @@ import yaml
 from moorage.dialects.admission.admit import Options
 from moorage.dialects.admission.triggers import triggers_of
 from moorage.dialects.catalog import DEFAULT_CATALOG
+from moorage.http.listening import serving
+from moorage.http.tls import Certificates
 from moorage.kube.resources import NAMESPACES, PODS, Resource
-from moorage.scheduler.http.listening import serving
-from moorage.scheduler.http.tls import Certificates
 from moorage.scheduler.webhook import webhook_app
 from tests.dialects.admission.helpers import asking, configured, env_of, limits_of
 from tests.support.certificates import Authority

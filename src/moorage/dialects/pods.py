@@ -89,11 +89,6 @@ def node_name_in(raw: bytes) -> str:
     return "" if pod.status and pod.status.phase == "Succeeded" else pod.spec.node_name
 
 
-def binding_annotations(booking: Booking, *, replaces_grant: bool) -> dict[str, str]:
-    """What a Binding adds to its pod. A grant that the pod arrived with, say from a copied manifest, must not stand."""
-    return {native.GRANT: native.write_grant(booking.grants)} if booking.grants or replaces_grant else {}
-
-
 def _read_policy(text: str | None) -> Policy | None:
     try:
         return None if text is None else Policy(text.strip().lower())

@@ -21,7 +21,7 @@ from moorage.gangs.reservations import Reservations
 from moorage.gangs.roll import Disagreement
 from moorage.gangs.waiting import Waiting
 from moorage.model.gangs import GangStatus, Obstacle, State
-from moorage.model.requests import Booking
+from moorage.model.requests import Booking, DevicePolicy
 from moorage.placement.ledger import Ledger
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Plan, Planner, Problem
@@ -37,14 +37,16 @@ _NO_CRD = Verdict(
 
 
 class Keeper:
-    def __init__(self, ledger: Ledger, now: Callable[[], float], disagreement: Disagreement) -> None:
+    def __init__(
+        self, ledger: Ledger, now: Callable[[], float], disagreement: Disagreement, device_policy: DevicePolicy | None
+    ) -> None:
         self.gangs: dict[Key, Gang] = {}
         self.effects = Effects()  # A leader puts its own here.
         self.claim = Claim(ledger, lambda node: self.effects.room_freed(node))
         self.can_save = False  # Whether Gang objects can be listed. Without them nothing is planned.
         self._ledger = ledger
         self._now = now
-        self._planner = Planner(ledger)
+        self._planner = Planner(ledger, device_policy)
         self._reservations = Reservations(ledger, lambda node: self.effects.room_freed(node))
         self._groups = Groups(self._reservations, self._bind)
         self._pod_gangs = PodGangs(self._reservations, self._bind, self._evict, disagreement)

@@ -11,7 +11,8 @@ from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.fit import booking_on, device_indexes, fit
 from moorage.placement.ledger import Ledger
-from moorage.placement.preferences import tightest
+from moorage.placement.preferences import member_preference
+from moorage.placement.soundness import is_sound, would_be_sound
 
 
 def key_of(gang: Gang, seat: Seat) -> str:
@@ -56,8 +57,8 @@ class Reservations:
         book, request = self.ledger.nodes.get(seat.node), seat.request
         if book and request and self.allows(request, book):
             booking = booking_on(book, request, seat.devices)
-            if not booking or not is_sound(_with(book, booking), booking, new=True):
-                booking = fit(book.unclaimed(), request, tightest)
+            if not booking or not would_be_sound(book, booking):
+                booking = fit(book.unclaimed(), request, member_preference(request))
             if booking:
                 self.reserve(gang, seat, booking)
                 return
@@ -101,30 +102,3 @@ class Reservations:
     def still_holds(self, gang: Gang, seat: Seat) -> bool:
         book = self.ledger.nodes.get(seat.node)
         return bool(book and seat.request and self.allows(seat.request, book) and self.has_its_room(gang, seat))
-
-
-def is_sound(book: NodeBook, booking: Booking, *, new: bool = False) -> bool:
-    """Whether all that one of a node's bookings holds is really there for it."""
-    if book.closed or any(book.free.get(name, 0) < 0 for name, _ in booking.resources):
-        return False
-    if any(sum(map(port.clashes_with, book.ports)) > 1 for port in booking.ports):
-        return False
-    if any(kind in book.closed_kinds for kind, _ in booking.unnamed):
-        return False
-    for share in (share for grant in booking.grants for share in grant.shares):
-        used = book.device_named(share.device)
-        if not used or not book.is_open(used.device):
-            return False
-        if used.over_committed:
-            return False
-        # A bundle's remainder takes a slot beside its own pods, so only a newcomer is held to these.
-        if new and used.tenants > (1 if used.sole_tenants else used.device.slots):
-            return False
-    return True
-
-
-def _with(book: NodeBook, booking: Booking) -> NodeBook:
-    draft = book.draft(lambda _key, other: not other.claim)
-    draft.bookings[""] = booking
-    draft.apply(booking, 1)
-    return draft

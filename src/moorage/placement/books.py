@@ -55,7 +55,15 @@ class DeviceBook:
         """All that decides what fits it, but for its id, NUMA node and links."""
         device, marks = self.device, self.marks
         return (
-            *(device.kind, device.model, device.memory_mib, device.cores, device.slots, device.anonymous),
+            *(
+                device.kind,
+                device.model,
+                device.memory_mib,
+                device.cores,
+                device.slots,
+                device.anonymous,
+                device.dedicated,
+            ),
             *(device.healthy and not device.closed, device.mode, device.partitioning, self.only),
             *(self.memory_mib, self.cores, self.tenants, self.sole_tenants),
             marks and (marks.sharings, frozenset(marks.partitions), marks.units, marks.fault),

@@ -19,8 +19,10 @@ def device_miss(book: NodeBook, used: DeviceBook, ask: Ask, own: Load) -> Miss |
         return Miss(Cause.TOO_FEW_DEVICES)
     if ask.selector is not ANY_DEVICE and (miss := _selector_miss(ask.selector, device)):
         return miss
-    if device.anonymous and not ask.wants_whole:
-        return Miss(Cause.WHOLE_ONLY)
+    if (device.anonymous or device.dedicated) and not ask.wants_whole:
+        return Miss(
+            Cause.WHOLE_ONLY, subject="is set to dedicate them" if device.dedicated else "publishes no device inventory"
+        )
     if book.closed_kinds and ask.kind in book.closed_kinds:
         return Miss(Cause.UNACCOUNTED_DEVICES, subject=book.closed_kinds[ask.kind])
     if not device.healthy:

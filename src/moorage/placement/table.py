@@ -71,7 +71,7 @@ class Model(Struct, frozen=True):
     name: str
     memory_mib: int
     cores: int
-    anonymous: bool
+    whole_only: bool
     mode: str = ""
     partitioning: Partitioning | None = None
 
@@ -82,7 +82,7 @@ class Model(Struct, frozen=True):
             and selector.accepts(self.name)
             and selector.accepts_mode(self.mode)
             and (self.name, self.memory_mib) not in selector.barred_builds
-            and (ask.wants_whole or not self.anonymous)
+            and (ask.wants_whole or not self.whole_only)
             and (self.partitioning is None or self.size(ask).profiles != ())
         )
 
@@ -211,7 +211,7 @@ class Table:
             device.model,
             device.memory_mib,
             device.cores,
-            device.anonymous,
+            device.anonymous or device.dedicated,
             device.mode,
             device.partitioning,
         )

@@ -22,7 +22,7 @@ _TEXTS = {
     Cause.DEVICE_ID: ("with {noun}s that the pod's id lists exclude", "has no {next_} {noun} whose id the pod accepts"),
     Cause.NO_PROFILE: ("with only smaller {noun} partitions", "has no {noun} partition profile that is large enough"),
     Cause.DEVICE_COUNT: ("wired for other numbers of {noun}s", "gives {noun}s in sets of {subject}, not {count}"),
-    Cause.WHOLE_ONLY: ("with only whole {noun}s", "publishes no device inventory, so it gives {noun}s only whole"),
+    Cause.WHOLE_ONLY: ("with only whole {noun}s", "{subject}, so it gives {noun}s only whole"),
     Cause.UNACCOUNTED_DEVICES: ("with {noun}s in unknown use", "cannot give out {noun}s: {subject}"),
     Cause.UNHEALTHY: ("with unhealthy {noun}s", "has the unhealthy {noun} {subject}"),
     Cause.DEVICE_CLOSED: ("with closed {noun}s", "has a closed {noun}: {subject}"),

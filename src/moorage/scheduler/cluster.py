@@ -32,7 +32,7 @@ from moorage.kube.clock import Clock, SystemClock, steady_time
 from moorage.kube.resources import Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.quotas import Account, Quota
-from moorage.model.requests import Booking, Request
+from moorage.model.requests import Booking, DevicePolicy, Request
 from moorage.placement.ledger import Ledger
 from moorage.scheduler.gangs.records import Records
 from moorage.scheduler.gangs.roster import Roster
@@ -83,6 +83,7 @@ class Cluster:
         listener: Listener | None = None,
         clock: Clock | None = None,
         catalog: Catalog = DEFAULT_CATALOG,
+        device_policy: DevicePolicy | None = None,
     ) -> None:
         self.ledger = ledger
         self.catalog = catalog
@@ -96,7 +97,7 @@ class Cluster:
         self._repulsions = Repulsions()
         self._arrivals = itertools.count()
         self.now = steady_time(clock or SystemClock())
-        self.keeper = Keeper(ledger, self.now, disagreement)
+        self.keeper = Keeper(ledger, self.now, disagreement, device_policy)
         self.roster = Roster(self.keeper, self.now, catalog, self._reroute)
         self.records = Records(self.keeper, self._arrivals, catalog)
 
@@ -107,7 +108,9 @@ class Cluster:
         except InvalidInput as error:
             self.unreadable_node(Ref("", name, node.metadata.uid), b"", str(error))
             return
-        self._note_fault(name, model.device_fault and f"node {name} offers no devices: {model.device_fault}")
+        self._note_fault(
+            name, model.device_fault and f"node {name} does not offer all of its devices: {model.device_fault}"
+        )
         if self.ledger.set_node(model):
             self._node_changed(name)
             self.node_gained(name)
@@ -156,7 +159,7 @@ class Cluster:
         if node := node_name_in(raw):
             self.assumed.discard(ref.uid)
             self._rebook(ref.uid, Booking(node=node, doubt=doubt, closes_node=True))
-            self._review_strays(node)
+            self._review_records(node)
         elif ref.uid not in self.assumed:
             self._release(ref.uid)
 
@@ -270,7 +273,7 @@ class Cluster:
         if booking.grants:
             self._grantees[uid] = f"{pod.metadata.namespace}/{pod.metadata.name}"
         self._rebook(uid, booking)
-        self._review_strays(booking.node)
+        self._review_records(booking.node)
         if self._repulsions.add(uid, booking.node, read_repulsions(pod)):
             self._repel_afresh()
 
@@ -284,7 +287,7 @@ class Cluster:
 
     def _release(self, uid: str) -> None:
         if booking := self.ledger.release(uid):
-            self._review_strays(booking.node)
+            self._review_records(booking.node)
             self.keeper.usage_changed(booking.node)
             self.node_gained(booking.node)
 
@@ -298,8 +301,8 @@ class Cluster:
             if self.is_waiting(pod):
                 self.announce(pod)
 
-    def _review_strays(self, node: str) -> None:
-        """One fault for a node whose pods hold devices that it does not list."""
+    def _review_records(self, node: str) -> None:
+        """Faults of a node whose pods hold devices that it does not list, or in ways that cannot be."""
         book, fault = self.ledger.nodes.get(node), ""
         if book and book.strays and (uid := min(book.strays.keys() & self._grantees.keys(), default="")):
             fault = (
@@ -307,9 +310,15 @@ class Cluster:
                 "the node does not list. Delete the pod, or list the device again"
             )
         self._note_fault(f"{node}/strays", fault)
+        faults = (
+            [f"device {id} on node {node} is unusable: it {why}" for id, why in book.faults.items()] if book else []
+        )
+        self._note_fault(
+            f"{node}/contradictions", f"{min(faults)}. Delete the pod whose record is wrong" if faults else ""
+        )
 
     def _node_changed(self, name: str) -> None:
-        self._review_strays(name)
+        self._review_records(name)
         self.keeper.node_changed(name)
         if self._repulsions.come_from(name):
             self._repel_afresh()

@@ -1,7 +1,9 @@
 """Takes a pod from its booking to its node: what the node's plugin must be told, any locks, and then the Binding."""
 
+import asyncio
+import contextlib
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any
 
 from moorage.dialects.gang_objects import SEAT
@@ -17,6 +19,8 @@ from moorage.scheduler.locks import LockFailed, NodeLocks, Stuck
 
 log = logging.getLogger(__name__)
 
+_FEW_HANDOVERS, _PAUSE_IN_A_BURST_SECONDS = 8, 0.2
+
 Tell = Callable[[str], None]
 
 
@@ -26,6 +30,8 @@ class Dispatcher:
         self._client = client
         self._cluster = cluster
         self._binder = binder
+        self._handovers = 0  # Nodes at which a pod has its turn.
+        self._unlabelled: asyncio.Queue[tuple[Ref, Mapping[str, str]]] = asyncio.Queue()
 
     def send(
         self, pod: PendingPod, booking: Booking, tell: Tell, *, tenancy: str = "", patient: bool = False
@@ -39,6 +45,23 @@ class Dispatcher:
             return self._send_in_turn(pod, booking, tenancy, tell, patient=patient)
         self._binder.reserve()
         return self._binder.bind(pod.ref, booking.node, papers.annotations, tell)
+
+    async def label_forever(self) -> None:
+        """Labels that a burst of binds has put off follow at leisure."""
+        while True:
+            pod, labels = await self._unlabelled.get()
+            if pod.uid in self._cluster.ledger.bookings:
+                await self._label(pod, labels)
+                await self._client.clock.sleep(_PAUSE_IN_A_BURST_SECONDS if self._handovers >= _FEW_HANDOVERS else 0)
+
+    @contextlib.asynccontextmanager
+    async def _turn_at(self, node: str) -> AsyncIterator[None]:
+        async with self.locks.turn_at(node):
+            self._handovers += 1
+            try:
+                yield
+            finally:
+                self._handovers -= 1
 
     def _papers(self, pod: PendingPod, booking: Booking, tenancy: str) -> Handover:
         cluster = self._cluster
@@ -57,7 +80,7 @@ class Dispatcher:
         ref, node, began = pod.ref, booking.node, self._client.clock.monotonic()
         if node in self.locks.stuck:
             tell(self.locks.stuck[node])
-        async with self.locks.turn_at(node):
+        async with self._turn_at(node):
             try:
                 papers = self._papers(pod, booking, tenancy)  # Again: the wait may have been long.
                 await self.locks.acquire(
@@ -65,7 +88,10 @@ class Dispatcher:
                 )
             except (InvalidInput, LockFailed) as error:
                 return Outcome(refusal=str(error), stuck=isinstance(error, Stuck))
-            await self._label(ref, papers)
+            if papers.labels and self._handovers < _FEW_HANDOVERS:
+                await self._label(ref, papers.labels)
+            elif papers.labels:
+                self._unlabelled.put_nowait((ref, papers.labels))
             self._binder.reserve()
             outcome = await self._binder.bind(ref, node, papers.annotations, tell)
             held = self._cluster.ledger.bookings.get(ref.uid)
@@ -73,12 +99,11 @@ class Dispatcher:
                 await self.locks.release(node, papers.locks, ref)
             return outcome
 
-    async def _label(self, pod: Ref, papers: Handover) -> None:
-        """A Binding cannot carry labels. No plugin needs them, so the bind goes on without."""
+    async def _label(self, pod: Ref, labels: Mapping[str, str]) -> None:
+        """A Binding cannot carry labels. No plugin needs them, so a bind goes on without."""
         try:
-            if papers.labels:
-                patch = {"metadata": {"uid": pod.uid, "labels": papers.labels}}
-                await self._client.patch(PODS, pod.name, patch, namespace=pod.namespace)
+            patch = {"metadata": {"uid": pod.uid, "labels": labels}}
+            await self._client.patch(PODS, pod.name, patch, namespace=pod.namespace)
         except (ApiError, BadConfig, Unreachable) as error:
             log.info("cannot label pod %s: %s", pod, error, extra={"pod": str(pod)})
 

@@ -35,6 +35,7 @@ class Gauges(Collector):
         pods.add_metric(["invalid"], sum(isinstance(pod.need, Waiting) for pod in cluster.pending.values()))
         in_gangs = (member for gang in cluster.keeper.gangs.values() for member in gang.members.values())
         pods.add_metric(["gang"], sum(bool(member.request) and not member.node for member in in_gangs))
+        pods.add_metric(["over-quota"], len(term.rationing))
         pods.add_metric(["binding"], len(cluster.assumed))
         yield pods
         gangs = GaugeMetricFamily("moorage_gangs", "Gangs and placement groups.", labels=["state"])

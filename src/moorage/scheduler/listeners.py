@@ -10,11 +10,11 @@ from aiohttp import web
 
 from moorage.dialects.admission.admit import Options
 from moorage.dialects.catalog import Catalog
+from moorage.http.listening import is_loopback, parse_address, serving
+from moorage.http.tls import Certificates
 from moorage.kube.client import Client
 from moorage.model.errors import InvalidInput
 from moorage.scheduler.extender.app import add_extender_routes, add_refit_route
-from moorage.scheduler.http.listening import is_loopback, parse_address, serving
-from moorage.scheduler.http.tls import Certificates
 from moorage.scheduler.server import build_app
 from moorage.scheduler.service import Scheduler
 from moorage.scheduler.webhook import webhook_app

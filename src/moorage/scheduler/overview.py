@@ -83,16 +83,8 @@ def overview(snapshot: Snapshot) -> Overview:
             WaitingPod(str(pod.ref), *((pod.shown.reason, pod.shown.message) if pod.shown else ("", "not tried yet")))
             for pod in sorted(cluster.pending.values(), key=lambda pod: pod.order)
         ],
-        faults=[*cluster.faults.values(), *_contradictions(cluster.ledger)],
+        faults=list(cluster.faults.values()),
     )
-
-
-def _contradictions(ledger: Ledger) -> list[str]:
-    return [
-        f"device {id} on node {name} is unusable: it {fault}. Delete the pod whose record is wrong"
-        for name, book in sorted(ledger.nodes.items())
-        for id, fault in sorted(book.faults.items())
-    ]
 
 
 def gang_view(gang: Gang, ledger: Ledger) -> GangView:

@@ -49,7 +49,9 @@ _Result = TypeVar("_Result")
 class Term(Listener):
     def __init__(self, client: Client, settings: Settings, metrics: Metrics) -> None:
         self.engine = Engine(settings.policy, settings.device_policy)
-        self.cluster = Cluster(self.engine.ledger, settings.names, self, client.clock, settings.catalog)
+        self.cluster = Cluster(
+            self.engine.ledger, settings.names, self, client.clock, settings.catalog, settings.device_policy
+        )
         self.tenants = Tenants(self.engine.ledger) if settings.hami_metrics else None
         self.queue = Queue()
         self.caught_up = asyncio.Event()
@@ -60,7 +62,7 @@ class Term(Listener):
         self.dispatcher = Dispatcher(client, self.cluster, self._binder)
         self.events = Events(client, settings.names[-1], self._reporter.give_way_to_binds)
         self._settings = settings
-        self._rationing = Rationing(self.engine.ledger, self._enqueue)
+        self.rationing = Rationing(self.engine.ledger, self._enqueue)
         self._deciding = asyncio.Lock()
         self._explainer = Explainer(self.engine.ledger, self.queue, self._reporter, client.clock)
         self._refusals: Counter[str] = Counter()  # Of binds, by pod uid.
@@ -96,6 +98,7 @@ class Term(Listener):
                 tasks.create_task(chore())
             tasks.create_task(self._finder.run())
             tasks.create_task(self.events.run())
+            tasks.create_task(self.dispatcher.label_forever())
             try:
                 await self._decide_forever()
             finally:
@@ -125,7 +128,7 @@ class Term(Listener):
         self.engine.observe(request)
 
     def pod_pending(self, pod: PendingPod) -> None:
-        self._rationing.remove(pod)
+        self.rationing.remove(pod)
         if isinstance(pod.need, Waiting):
             self.queue.remove(pod)
             self._reporter.report(pod, pod.need)
@@ -136,17 +139,17 @@ class Term(Listener):
 
     def pod_left(self, pod: PendingPod) -> None:
         self.queue.remove(pod)
-        self._rationing.remove(pod)
-        self._rationing.settled(pod)
+        self.rationing.remove(pod)
+        self.rationing.settled(pod)
         self._reporter.withdraw(pod)
         if pod.ref.uid not in self.cluster.pending:
             self._refusals.pop(pod.ref.uid, None)
 
     def node_gained(self, name: str) -> None:
         self._finder.node_gained(name)
-        self._rationing.node_gained()
+        self.rationing.node_gained()
         self.dispatcher.locks.pod_left(name)
-        if self.queue.parked or self._rationing or self.engine.ledger.quotas.eased:
+        if self.queue.parked or self.rationing or self.engine.ledger.quotas.eased:
             self._has_work.set()
 
     def quota_changed(self) -> None:
@@ -161,13 +164,13 @@ class Term(Listener):
         if not self.queue.is_parked(line):
             self._has_work.set()
             return
-        self._rationing.settled(pod)
+        self.rationing.settled(pod)
         if not self._finder.is_searching(line):
             self._explainer.pod_joined(line, pod)
 
     def _hold(self, pod: PendingPod, request: Request, excess: Excess, *, by_size: bool) -> None:
         self.queue.remove(pod)
-        self._rationing.hold(pod, request, by_size=by_size)
+        self.rationing.hold(pod, request, by_size=by_size)
         self._reporter.report(pod, over_quota(excess))
 
     def _review_quotas(self) -> None:
@@ -175,7 +178,7 @@ class Term(Listener):
         eased, quotas.eased = quotas.eased, set()
         if eased:
             self._keeper.quotas_changed(eased)
-        self._rationing.review(eased)
+        self.rationing.review(eased)
 
     async def _decide_forever(self) -> None:
         clock, turn_began = self.client.clock, 0.0
@@ -220,7 +223,7 @@ class Term(Listener):
             return
         self.metrics.decisions.inc()
         if (booking := self._finder.place_or_park(line)) is None:
-            self._rationing.settled(pod)
+            self.rationing.settled(pod)
             return
         if booking.node in self.dispatcher.locks.stuck:
             booking = self._choose_unlocked(request) or booking

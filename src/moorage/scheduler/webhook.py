@@ -10,8 +10,8 @@ from moorage.dialects.admission.admit import Options, Verdict, admit
 from moorage.dialects.admission.configuration import PATH
 from moorage.dialects.admission.review import new_pod, read_review, write_answer
 from moorage.dialects.catalog import Catalog
+from moorage.http.bodies import check_nesting, read_body
 from moorage.model.errors import InvalidInput
-from moorage.scheduler.http.bodies import check_nesting, read_body
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ import msgspec
 from aiohttp import hdrs, web
 
 from moorage.dialects.extender import filter_result, read_bind, read_filter, read_refit
+from moorage.http.bodies import read_body
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
 from moorage.model.errors import InvalidInput
 from moorage.scheduler.extender.refit import Denied, authenticate, authorize, refit
-from moorage.scheduler.http.bodies import read_body
 from moorage.scheduler.service import Scheduler
 
 FILTER_LIMIT_BYTES = 256 * 2**20  # A simulation of 5,000 nodes takes 30 to 150 MiB.

@@ -5,8 +5,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from moorage.scheduler.http.bodies import read_body
-from moorage.scheduler.http.listening import serving
+from moorage.http.bodies import read_body
+from moorage.http.listening import serving
 
 LIMIT = 1000
 

@@ -7,9 +7,9 @@ import pytest
 import uvloop
 from aiohttp import web
 
+from moorage.http.listening import serving
+from moorage.http.tls import Certificates
 from moorage.model.errors import InvalidInput
-from moorage.scheduler.http.listening import serving
-from moorage.scheduler.http.tls import Certificates
 from tests.support.certificates import Authority, Pair
 
 

@@ -1,8 +1,8 @@
 import pytest
 from aiohttp import web
 
+from moorage.http.listening import is_loopback, parse_address, serving
 from moorage.model.errors import InvalidInput, MoorageError
-from moorage.scheduler.http.listening import is_loopback, parse_address, serving
 
 
 def test_addresses_are_host_and_port():

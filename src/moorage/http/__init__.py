@@ -1,0 +1,1 @@
+"""What the services' HTTP servers share: listening, certificates and reading bodies."""

@@ -1,1 +1,0 @@
-"""What the scheduler's HTTP servers share: listening, certificates and reading bodies."""
