@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RAY := $(VENV)/ray
 
-.PHONY: demo test lint format bench constraints clean
+.PHONY: demo test e2e lint format bench constraints clean
 
 demo: $(VENV)/.ready
 	$(BIN)/moorage demo
 
 test: lint
 	$(BIN)/pytest
+
+e2e: $(VENV)/.ready
+	$(BIN)/python -m e2e $(ARGS)
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .

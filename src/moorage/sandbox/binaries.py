@@ -36,7 +36,7 @@ def find_binaries(directory: Path | None = None) -> Binaries:
         return _checked(directory, cure="Put them there, or name another directory.")
     if named := os.environ.get(DIRECTORY_VARIABLE):
         return _checked(Path(named), cure=f"Put them there, or change or unset ${DIRECTORY_VARIABLE}.")
-    prefix = _cache_directory() / f"kubernetes-{KUBERNETES_VERSION}"
+    prefix = cache_directory() / f"kubernetes-{KUBERNETES_VERSION}"
     if not os.path.isdir(prefix):  # noqa: PTH112 - Path.is_dir raises when a parent is unreadable.
         _require_published_builds()
         from moorage.sandbox.download import install_once  # Slow to import, and needed once.
@@ -45,7 +45,7 @@ def find_binaries(directory: Path | None = None) -> Binaries:
     return _checked(prefix / "bin", cure=f"Delete {prefix} to have them fetched again.")
 
 
-def _cache_directory() -> Path:
+def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "moorage"
 
 

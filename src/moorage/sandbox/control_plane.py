@@ -53,8 +53,16 @@ class ControlPlane:
     credentials: Credentials
     processes: Supervisor
 
-    def __init__(self, binaries: Binaries, *, controllers: bool = True, apiserver_args: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        binaries: Binaries,
+        *,
+        controllers: bool = True,
+        apiserver_args: Sequence[str] = (),
+        address: str = LOOPBACK,  # Another only inside a private network namespace, for kubelets to reach.
+    ) -> None:
         self._binaries = binaries
+        self._address = address
         self._controllers = controllers
         self._apiserver_args = apiserver_args
 
@@ -86,9 +94,9 @@ class ControlPlane:
         """Bring everything up, yielding whenever the caller should pause."""
         self.processes = stack.enter_context(Supervisor())
         self.directory = self.processes.directory
-        self.credentials = issue_credentials(self.directory)
+        self.credentials = issue_credentials(self.directory, self._address)
         self._port = free_port()
-        self.server = f"https://{LOOPBACK}:{self._port}"
+        self.server = f"https://{self._address}:{self._port}"
         self.kubeconfig = write_private(self.directory / "kubeconfig", self.credentials.kubeconfig(self.server))
         self._start_etcd()
         apiserver = self._start_apiserver()
@@ -125,8 +133,8 @@ class ControlPlane:
         argv: list[str | Path] = [
             self._binaries.path("kube-apiserver"),
             f"--etcd-servers={_ETCD_CLIENTS}",
-            f"--bind-address={LOOPBACK}",
-            f"--advertise-address={LOOPBACK}",
+            f"--bind-address={self._address}",
+            f"--advertise-address={self._address}",
             f"--secure-port={self._port}",
             f"--tls-cert-file={files.serving_certificate_file}",
             f"--tls-private-key-file={files.serving_key_file}",
@@ -157,7 +165,7 @@ class ControlPlane:
 
     def _serves(self, path: str) -> bool:
         trust = ssl.create_default_context(cafile=self.credentials.ca_file)
-        with closing(http.client.HTTPSConnection(LOOPBACK, self._port, context=trust, timeout=1)) as connection:
+        with closing(http.client.HTTPSConnection(self._address, self._port, context=trust, timeout=1)) as connection:
             try:
                 connection.request("GET", path, headers={"Authorization": f"Bearer {self.credentials.token}"})
                 return connection.getresponse().status == HTTPStatus.OK

@@ -54,7 +54,7 @@ class Credentials:
         ).encode()
 
 
-def issue_credentials(directory: Path) -> Credentials:
+def issue_credentials(directory: Path, address: str = LOOPBACK) -> Credentials:
     """Write new credentials into `directory`. The authority's key is never stored, so it signs nothing else."""
     authority_key, serving_key, account_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(3))
     authority = (
@@ -65,7 +65,7 @@ def issue_credentials(directory: Path) -> Credentials:
     )
     serving = (
         _certificate("kube-apiserver", serving_key, issuer_key=authority_key)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))]), critical=False)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(authority_key, hashes.SHA256())
     )
