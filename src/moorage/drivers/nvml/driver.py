@@ -1,0 +1,140 @@
+"""The driver protocol over NVML."""
+
+from pathlib import Path
+
+import pynvml
+from msgspec import Struct
+
+from moorage.drivers.nvml.calls import CallFailed, Handle, attempt, call, unless
+from moorage.drivers.nvml.instances import MigCard, in_mig_mode
+from moorage.drivers.nvml.links import clique_of, pair_scores, pci_address
+from moorage.drivers.protocol import DriverError, DriverMissing, Found, Instance, ProcessUse, Reading, Survey
+from moorage.model.partitions import Partition
+
+_MIB = 2**20
+_ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+_PROCESS_LISTS = tuple(f"nvmlDeviceGet{kind}RunningProcesses" for kind in ("Compute", "Graphics", "MPSCompute"))
+
+
+class _Card(Struct, frozen=True):
+    handle: Handle
+    address: str
+    found: Found
+    instances: list[Instance]
+
+
+class NvmlDriver:
+    def __init__(self, sysfs: Path = Path("/sys"), proc: Path = Path("/proc")) -> None:
+        self._sysfs, self._proc = sysfs, proc
+        self._sampled_until: dict[str, int] = {}  # By GPU, in NVML's microseconds.
+        try:
+            call("nvmlInit")
+        except CallFailed as failure:
+            if failure.code in _ABSENT:
+                raise DriverMissing(f"NVIDIA's driver (libnvidia-ml.so.1) is not available: {failure}") from None
+            raise
+
+    def survey(self) -> Survey:
+        cards, problems = [], []
+        for position in range(call("nvmlDeviceGetCount")):
+            name = f"number {position}"
+            try:
+                handle = call("nvmlDeviceGetHandleByIndex", position)
+                name = call("nvmlDeviceGetUUID", handle)
+                cards.append(self._card(handle, name))
+            except DriverError as error:
+                problems.append(f"GPU {name} does not answer: {error}")
+        cards.sort(key=lambda card: card.found.index)
+        handles = [card.handle for card in cards]
+        return Survey(
+            vendor="nvidia",
+            driver_version=attempt("nvmlSystemGetDriverVersion") or "",
+            devices=tuple(card.found for card in cards),
+            problems=tuple(problems),
+            links=pair_scores(handles, [card.address for card in cards]),
+            instances=tuple(instance for card in cards for instance in card.instances),
+            clique=clique_of(handles),
+        )
+
+    def readings(self) -> tuple[Reading, ...]:
+        return tuple(self._reading(handle, id) for id, handle in _answering().items())
+
+    def create(self, device: str, partition: Partition) -> Instance:
+        if (card := self._mig_card(device)) is None:
+            raise DriverError(f"GPU {device} is not in MIG mode")
+        return card.create(partition)
+
+    def destroy(self, instance: Instance) -> None:
+        if card := self._mig_card(instance.device):
+            card.destroy(instance)
+
+    def separate_dies(self, separate: bool) -> None:
+        """A GPU's dies are never apart."""
+
+    def _card(self, handle: Handle, id: str) -> _Card:
+        minor = call("nvmlDeviceGetMinorNumber", handle)
+        address = pci_address(call("nvmlDeviceGetPciInfo", handle))
+        if not (memory_mib := call("nvmlDeviceGetMemoryInfo", handle).total // _MIB):
+            raise DriverError("it reports no memory")
+        mig = MigCard(handle, id, minor, self._proc) if in_mig_mode(handle) else None
+        found = Found(
+            id=id,
+            index=minor,
+            model=call("nvmlDeviceGetName", handle),
+            memory_mib=memory_mib,
+            numa=self._numa(address),
+            partitioning=mig.partitioning() if mig else None,
+        )
+        return _Card(handle, address, found, mig.instances() if mig else [])
+
+    def _numa(self, address: str) -> int:
+        try:
+            return max(0, int((self._sysfs / "bus/pci/devices" / address / "numa_node").read_text()))
+        except (OSError, ValueError):
+            return 0
+
+    def _mig_card(self, id: str) -> MigCard | None:
+        if (handle := _answering().get(id)) is None:
+            raise DriverError(f"GPU {id} is not on this node, or does not answer")
+        if not in_mig_mode(handle):
+            return None
+        return MigCard(handle, id, call("nvmlDeviceGetMinorNumber", handle), self._proc)
+
+    def _reading(self, handle: Handle, id: str) -> Reading:
+        memory, rates = attempt("nvmlDeviceGetMemoryInfo", handle), attempt("nvmlDeviceGetUtilizationRates", handle)
+        milliwatts = attempt("nvmlDeviceGetPowerUsage", handle)
+        return Reading(
+            device=id,
+            memory_bytes=None if memory is None else memory.used,
+            utilisation=None if rates is None else rates.gpu,
+            celsius=attempt("nvmlDeviceGetTemperature", handle, pynvml.NVML_TEMPERATURE_GPU),
+            watts=None if milliwatts is None else milliwatts / 1000,
+            processes=self._processes(handle, id),
+        )
+
+    def _processes(self, handle: Handle, id: str) -> tuple[ProcessUse, ...]:
+        # A process that both computes and draws is in two lists, with all its memory in each.
+        memory = {each.pid: each.usedGpuMemory for name in _PROCESS_LISTS for each in attempt(name, handle) or ()}
+        busy = self._utilisation(handle, id) if memory else None
+        return tuple(
+            ProcessUse(pid=pid, memory_bytes=used, utilisation=None if busy is None else busy.get(pid, 0))
+            for pid, used in sorted(memory.items())
+        )
+
+    def _utilisation(self, handle: Handle, id: str) -> dict[int, int] | None:
+        """The latest sample of each process that has worked since the last reading."""
+        since = self._sampled_until.get(id, 0)
+        try:
+            samples = unless((pynvml.NVML_ERROR_NOT_FOUND,), "nvmlDeviceGetProcessUtilization", handle, since) or []
+        except CallFailed:
+            return None
+        samples.sort(key=lambda sample: sample.timeStamp)
+        if samples:
+            self._sampled_until[id] = samples[-1].timeStamp
+        return {sample.pid: sample.smUtil for sample in samples}
+
+
+def _answering() -> dict[str, Handle]:
+    """By UUID. NVML's own lookup by UUID may fail because of another GPU."""
+    handles = (attempt("nvmlDeviceGetHandleByIndex", position) for position in range(call("nvmlDeviceGetCount")))
+    return {id: handle for handle in handles if handle is not None and (id := attempt("nvmlDeviceGetUUID", handle))}
