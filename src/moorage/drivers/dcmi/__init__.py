@@ -1,1 +1,5 @@
-"""Ascend chips, through libdcmi."""
+"""Ascend chips, through libdcmi. docs/ascend-driver.md says what is read."""
+
+from moorage.drivers.dcmi.driver import DcmiDriver
+
+__all__ = ["DcmiDriver"]

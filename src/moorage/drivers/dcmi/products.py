@@ -17,16 +17,16 @@ class Family(Struct, frozen=True):
     name: str
     prefix: str  # Of its devices' names, as Ascend's own tools spell them.
     hbm: bool = False  # Otherwise its memory is DDR.
-    roce: bool = False  # Its chips have addresses of their own.
+    vnpus: bool = False  # Some of its chips can be split.
     super_pods: bool = False
 
 
 ASCEND_310 = Family("Ascend310", "Ascend310")
 ASCEND_310B = Family("Ascend310B", "Ascend310")
-ASCEND_310P = Family("Ascend310P", "Ascend310P")
-ASCEND_910A = Family("Ascend910", "Ascend910", hbm=True, roce=True)
-ASCEND_910B = Family("Ascend910B", "Ascend910", hbm=True, roce=True)
-ASCEND_A3 = Family("Ascend910A3", "Ascend910", hbm=True, roce=True, super_pods=True)
+ASCEND_310P = Family("Ascend310P", "Ascend310P", vnpus=True)
+ASCEND_910A = Family("Ascend910", "Ascend910", hbm=True, vnpus=True)
+ASCEND_910B = Family("Ascend910B", "Ascend910", hbm=True, vnpus=True)
+ASCEND_A3 = Family("Ascend910A3", "Ascend910", hbm=True, vnpus=True, super_pods=True)
 ASCEND_A5 = Family("Ascend910A5", "npu", hbm=True, super_pods=True)
 
 _A3_BOARDS = frozenset({0xB0, 0xB1, 0xB2, 0xB3, 0xB4, 0x81, 0x83, 0xD1, 0xD3})
@@ -57,6 +57,7 @@ class Chip(Struct, frozen=True, kw_only=True):
     ip: str = ""
     die_id: str = ""
     super_device_id: int | None = None
+    splits: bool = True  # False where this driver or machine has no vNPUs.
 
 
 def family_of(chip_name: str, board_id: int | None) -> Family:
@@ -96,7 +97,7 @@ def _found(family: Family, chip: Chip) -> Found:
         model=chip.name,
         memory_mib=chip.memory_mib,
         numa=chip.numa,
-        partitioning=_partitioning(family, chip),
+        partitioning=partitioning_of(family, chip),
         ip=chip.ip,
         logic_id=chip.logic_id,
         product=chip.product,
@@ -134,12 +135,14 @@ def _card_links(devices: Sequence[Found]) -> tuple[tuple[int, ...], ...]:
     return links if any(map(any, links)) else ()
 
 
-def _partitioning(family: Family, chip: Chip) -> Partitioning | None:
+def partitioning_of(family: Family, chip: Chip) -> Partitioning | None:
+    if not chip.splits:
+        return None
     cores, memory = chip.ai_cores, chip.memory_mib
     if family == ASCEND_310P and cores == 8 and chip.product != DUO:
         known, usual_cpus = templates.for_310p(memory), 7
     elif family == ASCEND_910A:
-        known, usual_cpus = templates.for_910a(cores, memory), 14
+        known, usual_cpus = templates.for_910a(cores, memory), 0
     elif family in (ASCEND_910B, ASCEND_A3):
         known = templates.for_a3(cores) if family == ASCEND_A3 else templates.for_910b(cores, memory)
         usual_cpus = 6 if cores == 24 else 7

@@ -36,8 +36,8 @@ def for_310p(memory_mib: int) -> tuple[Template, ...]:
 def for_910a(ai_cores: int, memory_mib: int) -> tuple[Template, ...]:
     if ai_cores not in (30, 32):
         return ()
-    sizes = ((2, 1), (4, 1), (8, 3), (16, 7))
-    return tuple(Template(f"vir{cores:02}", cores, cpus, memory_mib * cores // ai_cores) for cores, cpus in sizes)
+    # These reserve no AI CPUs.
+    return tuple(Template(f"vir{cores:02}", cores, 0, memory_mib * cores // ai_cores) for cores in (2, 4, 8, 16))
 
 
 def for_a3(ai_cores: int) -> tuple[Template, ...]:

@@ -53,7 +53,7 @@ class _Machine(Struct, frozen=True, kw_only=True):
             ai_cores=self.ai_cores,
             numa=2 * number // self.chips,
             product=self.products[card % len(self.products)],
-            ip=str(_SHARED_ADDRESS_SPACE + 32 * subnet + 1 + number) if family.roce else "",
+            ip=str(_SHARED_ADDRESS_SPACE + 32 * subnet + 1 + number) if family.hbm and family != ASCEND_A5 else "",
             die_id=_digest(f"{node}/{number}").hex("-", 4).upper(),
             super_device_id=_server_index(node) << 22 | card << 18 | die << 16 | number if family.super_pods else None,
         )
