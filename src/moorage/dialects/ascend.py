@@ -1,5 +1,7 @@
 """The resource names of Ascend's own device plugin, and the requests of its scheduler that Moorage refuses."""
 
+from typing import Literal, get_args
+
 from moorage.dialects import objects
 from moorage.dialects.amounts import whole_number
 from moorage.dialects.hami import keys as hami
@@ -13,7 +15,7 @@ AI_CORES = "huawei.com/npu-core"
 _SOFT_SHARE_KEYS = tuple(f"huawei.com/scheduler.softShareDev.{key}" for key in ("aicoreQuota", "hbmQuota", "policy"))
 
 # A type is what follows the domain in a resource's name.
-RENAMABLE_TYPES = ("Ascend910", "Ascend310P", "Ascend310")
+RenamableType = Literal["Ascend910", "Ascend310P", "Ascend310"]
 MIXED_TYPES = {
     "Atlas 300V": "Ascend310P-V",
     "Atlas 300V Pro": "Ascend310P-VPro",
@@ -56,7 +58,7 @@ def _own_row(type: str) -> Vendor:
     return Vendor(family=kind.name, kind=kind, count=DOMAIN + type, model_label=CHIP_LABEL)
 
 
-OWN_ROWS = tuple(map(_own_row, (*RENAMABLE_TYPES, "npu", *MIXED_TYPES.values(), *VIRTUAL_TYPES.values())))
+OWN_ROWS = tuple(map(_own_row, (*get_args(RenamableType), "npu", *MIXED_TYPES.values(), *VIRTUAL_TYPES.values())))
 
 
 def custom_row(type: str, resource: str) -> Vendor:

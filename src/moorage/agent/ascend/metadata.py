@@ -28,7 +28,7 @@ _INFERENCE_BOARDS = (0x28, 0x29)
 # By the type of super pod.
 _RACKED = (1, 2)
 _CARDS: dict[int | None, str] = {5: "300I-Atlas350", 6: "300I-Atlas350-4p"}
-_UNKNOWN = -1
+_UNKNOWN, _UNREAD = -1, -2
 
 
 def node_labels(survey: Survey) -> dict[str, str | None]:
@@ -54,8 +54,8 @@ def node_annotations(survey: Survey, names: Names) -> dict[str, str | None]:
     infos = {names.device(survey, found): _base_info(survey, found) for found in chips}
     return {
         "baseDeviceInfos": _json(infos) if infos else None,
-        "superPodID": _decimal(survey.super_pod),
-        "serverIndex": _decimal(survey.server_index),
+        "superPodID": str(_or_unread(survey.super_pod)) if chips else None,
+        "serverIndex": str(_or_unread(survey.server_index)) if chips else None,
         "serverType": {A3: "A3", A5: "npu"}.get(survey.family),
         "rackID": _decimal(_rack(survey)),
         "cardType": _CARDS.get(survey.super_pod_type) if survey.family == A5 else None,
@@ -75,7 +75,8 @@ def _real_name(survey: Survey, held: Held, names: Names) -> str:
     """Empty for a vNPU that an administrator made, which Ascend's plugin leaves out too."""
     if instance := held.instance:
         type = virtual_type(survey, instance) if held.share.partition else ""
-        return type and f"{type}-{instance.handle}-{held.found.index}"
+        group = "" if instance.group is None else f"_{instance.group}"
+        return type and f"{type}-{instance.handle}-{held.found.index}{group}"
     name, record = names.device(survey, held.found), held.listing.record
     return f"{name}-{record.id.rpartition('-')[2]}" if record.mode == PLAIN else name
 
@@ -95,9 +96,9 @@ def _rank_table_entry(survey: Survey, tenant: Tenant, held: Sequence[Held]) -> s
             "server_id": tenant.uid,
             "host_ip": tenant.host_ip,
             "server_ip": tenant.host_ip,
-            "super_pod_id": _known(survey.super_pod),
+            "super_pod_id": _or_unread(survey.super_pod),
             "rack_id": _known(_rack(survey)),
-            "server_index": str(_known(survey.server_index)),
+            "server_index": str(_or_unread(survey.server_index)),
             "devices": [devices[number] for number in sorted(devices)],
         }
     )
@@ -122,6 +123,10 @@ def _decimal(number: int | None) -> str | None:
 
 def _known(number: int | None) -> int:
     return _UNKNOWN if number is None else number
+
+
+def _or_unread(number: int | None) -> int:
+    return _UNREAD if number is None else number
 
 
 def _json(value: object) -> str:

@@ -57,17 +57,21 @@ class Outfitter:
         return _together(chips, self._topology(survey), self._soft.outfit(survey, held))
 
     def _check(self, tenant: Tenant, held: Sequence[Held]) -> None:
-        if not self._host.cdi and tenant.env.get(VISIBLE, "") not in _SHOWS_NOTHING:
-            raise Refusal(f"The container sets {VISIBLE}, which could show it NPUs that it was not given. Remove it.")
+        who = f"container {tenant.container}"
+        if not self._host.cdi and (VISIBLE in tenant.wired or tenant.env.get(VISIBLE, "") not in _SHOWS_NOTHING):
+            raise Refusal(
+                f"{who} sets {VISIBLE}, which could show it NPUs that it was not given. "
+                "Remove the variable: its own NPUs are visible without it."
+            )
         for each in held:
             if each.share.partition and not each.instance:
-                raise Refusal(f"The vNPU {each.share.partition.profile} has not been made on {each.found.id}.")
+                raise Refusal(f"the vNPU {each.share.partition.profile} has not been made on {each.found.id}.")
             if not (each.listing.resources or each.instance):
                 raise Refusal(f"{each.found.id} {each.listing.record.closed}. Create the pod again.")
         if len(held) > 1 and any(each.instance for each in held):
-            raise Refusal("A container with a vNPU can have no other NPU. Ask for one vNPU, or for whole NPUs.")
+            raise Refusal(f"{who} has a vNPU, and so can have no other NPU. Ask for one vNPU, or for whole NPUs.")
         if len(held) > 1 and any(each.listing.record.mode == PLAIN for each in held):
-            raise Refusal("This node's NPUs are shared, and a container can have only one share. Ask for 1.")
+            raise Refusal(f"this node's NPUs are shared, so {who} can have only one share. Ask for 1.")
 
     def _goes_by_runtime(self, survey: Survey) -> bool:
         """The runtime is told by a variable, and cannot serve mixed cards or the 200I SoC."""
@@ -76,7 +80,8 @@ class Outfitter:
 
     def _nodes(self, survey: Survey, held: Sequence[Held]) -> tuple[DeviceNode, ...]:
         dev = self._host.dev
-        required = dict(map(_chip_node, held)) | {_MANAGER: _MANAGER}  # The host's name by the container's.
+        # The name on the host, by the name in the container.
+        required = dict(_chip_node(survey, each) for each in held) | {_MANAGER: _MANAGER}
         optional = list(_COMMON_NODES)
         for directory in _NODE_DIRECTORIES:
             optional += (f"{directory}/{path.name}" for path in sorted((dev / directory).glob("*")))
@@ -89,7 +94,7 @@ class Outfitter:
             required[_MANAGER] = f"{_MANAGER}_docker"
         for name in required.values():
             if not (dev / name).exists():
-                raise Refusal(f"The node has no {dev / name}. Its Ascend driver may not be loaded.")
+                raise Refusal(f"the node has no {dev / name}. Its Ascend driver may not be loaded.")
         present = {name: name for name in optional if (dev / name).exists() and not (dev / name).is_dir()}
         return tuple(DeviceNode(f"/dev/{name}", str(dev / source)) for name, source in (required | present).items())
 
@@ -112,10 +117,11 @@ def _is_soc(survey: Survey) -> bool:
     return any(found.product == _SOC for found in survey.devices)
 
 
-def _chip_node(held: Held) -> tuple[str, str]:
+def _chip_node(survey: Survey, held: Held) -> tuple[str, str]:
     if instance := held.instance:
         return f"davinci{instance.handle}", f"vdavinci{instance.handle}"
-    return f"davinci{held.found.index}", f"davinci{held.found.index}"
+    name = f"davinci{number_of(survey, held.found)}"
+    return name, name
 
 
 def _runtime_variables(survey: Survey, tenant: Tenant, held: Sequence[Held]) -> dict[str, str]:
@@ -126,7 +132,7 @@ def _runtime_variables(survey: Survey, tenant: Tenant, held: Sequence[Held]) -> 
         env = {VISIBLE: ",".join(map(str, numbers)), "ASCEND_RUNTIME_OPTIONS": ""}
     if held[0].share.partition:
         alone = dict.fromkeys(_SIZES, "1") | {"LOCAL_RANK": "0"}
-        env |= {name: value for name, value in alone.items() if name not in tenant.env}
+        env |= {name: value for name, value in alone.items() if name not in tenant.env and name not in tenant.wired}
     if survey.family == FAMILY_310B:
         env["ASCEND_ALLOW_LINK"] = "True"
     return _BLINDFOLD | env

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from moorage.dialects.ascend import RenamableType
 from moorage.dialects.settings import check_unique
 from moorage.model.errors import InvalidInput
 
@@ -17,7 +18,7 @@ _Path = Annotated[str, Meta(pattern=r"^/")]
 
 
 class CustomName(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
-    type: Literal["Ascend910", "Ascend310P", "Ascend310"]
+    type: RenamableType
     resource: _Key
     device_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z][-A-Za-z0-9]{1,15}\Z")] | None = None
     configuration_key: _Key | None = None  # The pod annotation with its rank-table entry.

@@ -44,7 +44,7 @@ class SoftSharing:
         if not self.enforces(survey, found):
             raise Refusal(f"{self._library} has gone from the node, so nothing would hold the container to its share.")
         if share.number is None or share.number >= MOST_TENANTS:
-            raise Refusal(f"Its share of {found.id} has no number below {MOST_TENANTS}. Create the pod again.")
+            raise Refusal(f"its share of {found.id} has no number below {MOST_TENANTS}. Create the pod again.")
         self._make_common_file(found)
         values = {
             "physical-npu-id": found.index,
@@ -82,4 +82,4 @@ class SoftSharing:
             path.touch()
             path.chmod(0o666)  # A container may run as any user.
         except OSError as error:
-            raise Refusal(f"The file that the tenants of {found.id} share cannot be made: {error}") from None
+            raise Refusal(f"the file that the tenants of {found.id} share cannot be made: {error}") from None

@@ -7,11 +7,9 @@ from moorage.dialects.admission.draft import ContainerDraft, Draft
 from moorage.dialects.asks import read_asks
 from moorage.dialects.catalog import Catalog
 from moorage.dialects.hami import keys as hami
-from moorage.dialects.vendors import ASCEND_310, ASCEND_310P, ASCEND_910, NVIDIA, VNPU, Chip, Vendor
+from moorage.dialects.vendors import NVIDIA, VNPU, Chip, Vendor, is_ascend
 from moorage.model.devices import WHOLE_CORES
 from moorage.model.errors import InvalidInput
-
-_ASCEND_KINDS = frozenset({ASCEND_910, ASCEND_310P, ASCEND_310, VNPU})
 
 
 def complete_requests(draft: Draft, catalog: Catalog) -> None:
@@ -36,7 +34,7 @@ def apply_defaults(draft: Draft, catalog: Catalog) -> None:
             if vendor.chip:
                 _round_to_chip(container, vendor, vendor.chip, soft=soft)
         # All chips share this variable, so one chip's setting must not hide another's from a container that asked.
-        if hides_npus and not any(vendor.chip or vendor.kind in _ASCEND_KINDS for vendor in asked):
+        if hides_npus and not any(vendor.chip or vendor.kind == VNPU or is_ascend(vendor.kind) for vendor in asked):
             container.set_env("ASCEND_VISIBLE_DEVICES", "")
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, structs
 
-from moorage.dialects import catalog, settings
+from moorage.dialects import ascend, catalog, settings
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.vendors import Chip, Template, Vendor, kind_of
 from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES
@@ -78,6 +78,17 @@ class _Vnpus(Struct):
     configs: tuple[_Vnpu, ...] | None = None
 
 
+class _CustomName(Struct):
+    type: ascend.RenamableType
+    resource: Annotated[str, Meta(pattern=rf"^[a-z0-9][-a-z0-9.]{{0,252}}/{_WORD % 61}\Z")]
+
+
+class _Ascend(Struct):
+    """Moorage's own section, which HAMi does not have."""
+
+    custom_names: tuple[_CustomName, ...] = field(name="customNames", default=())
+
+
 class _Config(Struct):
     nvidia: _Nvidia = field(default_factory=_Nvidia)
     hygon: _Scaled = field(default_factory=_Scaled)
@@ -86,6 +97,7 @@ class _Config(Struct):
     vastai: _Names = field(default_factory=_Names)
     iluvatars: tuple[_Iluvatar, ...] | None = None
     vnpus: _Vnpus | tuple[_Vnpu, ...] = field(default_factory=_Vnpus)  # Older releases have the list alone.
+    ascend: _Ascend = field(default_factory=_Ascend)
 
 
 def read_device_config(text: str | bytes) -> Catalog:
@@ -111,6 +123,7 @@ def read_device_config(text: str | bytes) -> Catalog:
     rows["volcano-xpu"] = catalog.XPU_ROW
     _check_apart(rows)
     vendors = catalog.with_own_ascend_names(rows.values())
+    vendors += tuple(ascend.custom_row(name.type, name.resource) for name in config.ascend.custom_names)
     settings.check_unique((vendor.family for vendor in vendors), "the commonWord")
     settings.check_unique((name for v in vendors for name in (v.count, *v.share_resources)), "the resource")
     return Catalog(vendors=vendors, soft_vnpus=vnpus.soft, xpu_chips=DEFAULT_CATALOG.xpu_chips)
