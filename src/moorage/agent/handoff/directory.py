@@ -59,10 +59,11 @@ class DirectoryRoute:
             )
         device_nodes(outfit, *beside)
         # Where two tickets promised one path the kubelet mounts either, so both hold what the container needs there.
-        everything = {path: _empty(mount) for path, mount in promised.items()} | attachments(outfit, *beside)
+        needed = attachments(outfit, *beside)
+        everything = {path: _empty(mount) for path, mount in promised.items()} | needed
         items: dict[str, Item] = {"dev": Directory()}
         for path, mount in promised.items():
-            if is_writable(everything[path]) != mount.writable and everything[path] != _empty(mount):
+            if path in needed and is_writable(needed[path]) != mount.writable:
                 raise Refusal(
                     f"{path} was set up as {'writable' if mount.writable else 'read-only'} when the pod was admitted, "
                     "and must not be. Delete the pod and create it again"
