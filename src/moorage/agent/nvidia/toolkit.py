@@ -122,7 +122,7 @@ def read_spec(path: Path) -> Outfit | None:
             for node in edits.device_nodes or ()
             if not _OF_ONE_GPU.fullmatch(node.path)
         ),
-        mounts=tuple(Mount(m.container_path, m.host_path, "ro" not in (m.options or ())) for m in edits.mounts),
+        mounts=tuple(Mount(m.container_path, m.host_path, "rw" in (m.options or ())) for m in edits.mounts),
         hooks=tuple(Hook(hook.hook_name, hook.path, hook.args or (), hook.env or ()) for hook in edits.hooks or ()),
     )
 
