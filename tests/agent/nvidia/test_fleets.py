@@ -14,8 +14,8 @@ from tests.support.world import simulated
 def node_of(machine):
     survey, platform = MACHINES[machine]("n", 0), NvidiaPlatform(NvidiaSettings(), Host())
     listings = [listing for found in survey.devices for listing in platform.listings(survey, found, Sharing(), ())]
-    records = [replace(each.record, partitioning="mig" if each.partitioning else "") for each in listings]
-    cuts = {"mig": each.partitioning for each in listings if each.partitioning}
+    records = [replace(each.record, partitioning=each.record.id if each.partitioning else "") for each in listings]
+    cuts = {each.record.id: each.partitioning for each in listings if each.partitioning}
     manifest = node("n", len(records))
     manifest["metadata"]["annotations"][INVENTORY] = write_inventory(records, survey.links, partitionings=cuts)
     return manifest
