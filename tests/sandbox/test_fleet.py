@@ -4,7 +4,10 @@ import pytest
 
 from moorage.kube.client import connect
 from moorage.kube.errors import ApiError
-from moorage.sandbox.fleet import PRODUCT, RACK, ZONE, NodeSpec, create_nodes, node_manifest, racked_fleet
+from moorage.sandbox.fleet import RACK, ZONE, NodeSpec, create_nodes, node_manifest, racked_fleet
+from moorage.sandbox.fleet_names import Fleet
+from tests.support.engines import engine_with, place
+from tests.support.manifests import container, pod
 
 
 def test_a_node_publishes_its_inventory_and_counts_slots():
@@ -29,7 +32,10 @@ def test_a_node_without_gpus_mentions_none():
 
 def test_each_rack_is_in_one_zone_and_holds_one_model():
     fleet = racked_fleet(25, nodes_per_rack=4, racks_per_zone=2)
-    racks = {(node.labels[RACK], node.labels[ZONE], node.labels[PRODUCT]) for node in fleet}
+    racks = {
+        (node.labels[RACK], node.labels[ZONE], node_manifest(node)["metadata"]["labels"]["nvidia.com/gpu.product"])
+        for node in fleet
+    }
     assert [len(set(column)) for column in zip(*racks, strict=True)] == [7, 4, 3]
     assert len(racks) == 7
 
@@ -45,3 +51,18 @@ async def test_a_refused_node_is_named(control_plane):
     async with connect(control_plane.kubeconfig) as client:
         with pytest.raises(ApiError, match='"Not_A_Name" is invalid'):
             await create_nodes(client, [NodeSpec(name="Not_A_Name", cpu_milli=1, memory_mib=1)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "limits"),
+    [
+        (Fleet.NVIDIA, {"nvidia.com/gpu": 8}),
+        (Fleet.MIG, {"nvidia.com/gpu": 2, "nvidia.com/gpumem": 4000}),
+        (Fleet.ASCEND, {"huawei.com/Ascend910": 16}),
+        (Fleet.MIXED, {"huawei.com/Ascend910B3": 2}),
+    ],
+)
+def test_each_fleet_takes_pods_that_ask_for_its_devices(kind, limits):
+    engine = engine_with(*({"spec": {}} | node_manifest(node) for node in racked_fleet(4, kind)))
+    [grant] = place(engine, pod("p", containers=[container(limits=limits)])).grants
+    assert len(grant.shares) == next(iter(limits.values()))

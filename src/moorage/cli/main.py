@@ -11,7 +11,7 @@ import typer
 from moorage.model.errors import MoorageError
 
 # Each is a module of this package with a function of the same name, spelt with underscores.
-COMMANDS = ("scheduler", "status", "why", "crds", "webhook-config", "sandbox", "demo", "replay")
+COMMANDS = ("scheduler", "agent", "status", "why", "crds", "webhook-config", "sandbox", "demo", "replay")
 _EXTRA_MODULES = {"cryptography", "google", "grpc", "numba", "numpy", "prometheus_client", "rattler", "uvloop"}
 
 

@@ -16,6 +16,7 @@ import typer
 
 from moorage.model.requests import Policy
 from moorage.sandbox.binaries import DIRECTORY_VARIABLE, Binaries, UnsupportedPlatform, find_binaries
+from moorage.sandbox.fleet_names import Fleet
 
 if TYPE_CHECKING:
     from moorage.sandbox.fleet import NodeSpec
@@ -54,6 +55,7 @@ Ctrl-C stops it and removes everything in it."""
 def sandbox(
     *,
     nodes: Annotated[int, typer.Option(min=0, max=5000, help="How many simulated nodes to start with.")] = 6,
+    fleet: Annotated[Fleet, typer.Option(help="Which devices they have.")] = Fleet.NVIDIA,
     policy: Annotated[Policy, typer.Option(help="The scheduler's placement policy.")] = Policy.PRICED,
     write_kubeconfig: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the kubeconfig to this new file while running.")
@@ -67,7 +69,7 @@ def sandbox(
     if write_kubeconfig:
         write_kubeconfig = write_kubeconfig.expanduser().absolute()
         check_destination(write_kubeconfig)
-    run_interruptibly(_serve(binaries_or_replay(binaries), nodes, policy, write_kubeconfig))
+    run_interruptibly(_serve(binaries_or_replay(binaries), nodes, fleet, policy, write_kubeconfig))
     print("\nThe sandbox has stopped.")
 
 
@@ -91,12 +93,12 @@ def announce(fleet: Sequence["NodeSpec"]) -> None:
     print(f"Simulated nodes: {len(fleet):,}, with {gpus}.", flush=True)
 
 
-async def _serve(binaries: Binaries, nodes: int, policy: Policy, destination: Path | None) -> None:
+async def _serve(binaries: Binaries, nodes: int, kind: Fleet, policy: Policy, destination: Path | None) -> None:
     from moorage.sandbox.export import exported_kubeconfig
     from moorage.sandbox.fleet import racked_fleet
     from moorage.sandbox.sandbox import Sandbox
 
-    fleet = racked_fleet(nodes)
+    fleet = racked_fleet(nodes, kind)
     announce(fleet)
     async with Sandbox(binaries, fleet, scheduler_args=("--policy", policy.value)) as box:
         with ExitStack() as stack:

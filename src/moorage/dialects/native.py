@@ -17,6 +17,7 @@ from moorage.model.partitions import Partition, Partitioning, Profile, Span
 from moorage.model.wiring import MAX_LINK_SCORE, Wiring
 
 INVENTORY = "moorage.dev/devices"
+AGENT_NOTICE = "moorage.dev/agent-notice"  # On a node: what its agent finds wrong, for people.
 GRANT = "moorage.dev/grant"
 _VERSION = 1
 

@@ -75,6 +75,7 @@ def _node(node: objects.Node, allocatable: dict[str, int], stock: _Stock, catalo
         taints=tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints if t.effect != "PreferNoSchedule"),
         cordoned=node.spec.unschedulable,
         device_fault=stock.fault,
+        notice=node.metadata.annotations.get(native.AGENT_NOTICE, ""),
     )
 
 

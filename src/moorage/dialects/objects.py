@@ -154,6 +154,7 @@ class Condition(Wire):
 
 class PodStatus(Wire):
     phase: str = ""
+    host_ip: str = field(default="", name="hostIP")
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()

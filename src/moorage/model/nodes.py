@@ -26,6 +26,7 @@ class Node(Struct, frozen=True, kw_only=True):
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     device_fault: str = ""  # Why its devices are unknown, if its inventory cannot be read.
+    notice: str = ""  # What its agent has to say to people.
 
     def wiring_of(self, kind: Kind) -> Wiring | None:
         for wiring in self.wirings:

@@ -1,10 +1,13 @@
 """The answer to `moorage status`: every node, how full each device is, and what waits."""
 
+from collections import Counter
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from moorage.gangs.gang import Gang
 from moorage.gangs.status import status_of
+from moorage.model.devices import Device
 from moorage.model.gangs import State
 from moorage.model.nodes import CPU, MEMORY, MIB
 from moorage.placement.books import DeviceBook, NodeBook
@@ -24,6 +27,7 @@ class DeviceView(Struct, kw_only=True, rename="camel"):
     model: str
     healthy: bool
     usable: bool
+    enforced: bool  # Whether anything on the node holds a container to its share.
     fullness: float
     memory_mib: Usage | None = field(name="memoryMiB")
     cores: Usage
@@ -110,6 +114,14 @@ def _node_view(book: NodeBook, snapshot: Snapshot) -> NodeView:
                 tenants.setdefault(share.device, set()).add(booking.holder or str(snapshot.pods.get(uid, uid)))
     notes = ["cordoned"] * node.cordoned + [f"tainted {taint}" for taint in node.taints]
     notes += filter(None, [node.device_fault, book.closed])
+    notes += [f"its agent says: {node.notice}"] if node.notice else []
+    closed = Counter((device.kind.noun, device.closed) for device in node.devices if device.closed)
+    notes += [
+        f"{'a' if count == 1 else f'each of {count}'} {noun}{'s' * (count > 1)} {why}"
+        for (noun, why), count in closed.items()
+    ]
+    if _has_unenforced_share(book):
+        notes.append("shares are only booked: nothing on the node enforces them")
     notes += [f"{kind.noun}s closed: {why}" for kind, why in book.closed_kinds.items()]
     if lost := tenants.keys() - {device.id for device in node.devices}:
         notes.append(f"pods hold devices that it does not list: {', '.join(sorted(lost))}")
@@ -128,6 +140,19 @@ def _node_view(book: NodeBook, snapshot: Snapshot) -> NodeView:
     )
 
 
+def _is_enforced(device: Device) -> bool:
+    """Another vendor's plugin is taken to do its job."""
+    return device.enforced or bool(device.plugin) or device.anonymous
+
+
+def _has_unenforced_share(book: NodeBook) -> bool:
+    shares = (s for b in book.bookings.values() if not b.holder for grant in b.grants for s in grant.shares)
+    held = ((share, book.device_named(share.device)) for share in shares if not (share.partition or share.sole))
+    return any(
+        used and share.memory_mib < used.device.memory_mib and not _is_enforced(used.device) for share, used in held
+    )
+
+
 def _device_view(book: NodeBook, used: DeviceBook, pods: list[str]) -> DeviceView:
     device = used.device
     return DeviceView(
@@ -137,6 +162,7 @@ def _device_view(book: NodeBook, used: DeviceBook, pods: list[str]) -> DeviceVie
         model=device.model,
         healthy=device.healthy,
         usable=book.is_open(device),
+        enforced=_is_enforced(device),
         fullness=round(used.share_taken, 4),
         memory_mib=None if device.anonymous else Usage(used.memory_mib, device.memory_mib),
         cores=Usage(used.cores, device.cores),

@@ -1,0 +1,114 @@
+"""A driver with no hardware behind it. A file says what it finds, and is read again at every call."""
+
+import os
+import signal
+import threading
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.drivers.fleets import ascend, nvidia
+from moorage.drivers.protocol import DriverError, DriverMissing, Instance, Reading, Record, Survey
+from moorage.model.partitions import Partition
+
+MACHINES = nvidia.MACHINES | ascend.MACHINES
+_FIRST_HANDLE = 100
+
+
+class Description(Record, frozen=True, kw_only=True):
+    machine: str = ""  # One of MACHINES, or else give `survey`.
+    rack: int = 1
+    survey: Survey | None = None
+    instances: tuple[Instance, ...] = ()  # Made by an administrator.
+    readings: tuple[Reading, ...] = ()
+    missing: bool = False
+    lost: tuple[int, ...] = ()  # The indexes of devices that do not answer.
+    hangs: tuple[str, ...] = ()  # The names of calls.
+    crashes: tuple[str, ...] = ()
+    fails: tuple[str, ...] = ()
+
+
+def survey_of(description: Description, node: str, made: tuple[Instance, ...] = ()) -> Survey:
+    if description.survey is None and description.machine not in MACHINES:
+        raise DriverError(f"the machine {description.machine!r} is unknown. Use one of {', '.join(MACHINES)}")
+    survey = description.survey or MACHINES[description.machine](node, description.rack)
+    kept = [position for position, found in enumerate(survey.devices) if found.index not in description.lost]
+    return replace(
+        survey,
+        devices=tuple(survey.devices[position] for position in kept),
+        links=tuple(tuple(survey.links[a][b] for b in kept) for a in kept) if survey.links else (),
+        problems=(*survey.problems, *(f"device {index} does not answer" for index in description.lost)),
+        instances=(*survey.instances, *description.instances, *made),
+    )
+
+
+class SimulatedDriver:
+    def __init__(self, file: Path, *, node: str, memory: Path) -> None:
+        """Like real ones, its partitions outlast the process: they are kept in `memory`."""
+        self._file, self._node, self._memory = file, node, memory
+        self._describe("init")
+
+    def survey(self) -> Survey:
+        return survey_of(self._describe("survey"), self._node, self._made())
+
+    def readings(self) -> tuple[Reading, ...]:
+        description = self._describe("readings")
+        given = {reading.device: reading for reading in description.readings}
+        devices = survey_of(description, self._node).devices
+        return tuple(
+            given.get(found.id) or Reading(device=found.id, memory_bytes=0, utilisation=0) for found in devices
+        )
+
+    def create(self, device: str, partition: Partition) -> Instance:
+        survey = survey_of(self._describe("create"), self._node, self._made())
+        cuts = next((found.partitioning for found in survey.devices if found.id == device), None)
+        profiles = {profile.name: profile for profile in cuts.profiles} if cuts else {}
+        if not cuts or (profile := profiles.get(partition.profile)) is None:
+            raise DriverError(f"device {device} has no profile {partition.profile}")
+        others = [instance.partition for instance in survey.instances if instance.device == device]
+        units = zip(cuts.units, profile.units, *(profiles[other.profile].units for other in others), strict=False)
+        overlaps = any(other.span and partition.span and other.span.overlaps(partition.span) for other in others)
+        if overlaps or any(sum(taken) > total for total, *taken in units):
+            raise DriverError(f"device {device} has no room for {partition.profile}")
+        handles = {instance.handle.removeprefix("MIG-") for instance in survey.instances}
+        number = next(n for n in range(_FIRST_HANDLE, _FIRST_HANDLE + len(handles) + 1) if str(n) not in handles)
+        handle, node = (
+            (f"MIG-{number}", f"nvidia-caps/nvidia-cap{number}")
+            if partition.span
+            else (str(number), f"vdavinci{number}")
+        )
+        instance = Instance(
+            device=device, partition=partition, handle=handle, memory_mib=profile.memory_mib, nodes=(node,)
+        )
+        self._memory.write_bytes(msgspec.json.encode((*self._made(), instance)))
+        return instance
+
+    def destroy(self, instance: Instance) -> None:
+        self._describe("destroy")
+        self._memory.write_bytes(msgspec.json.encode([made for made in self._made() if made != instance]))
+
+    def separate_dies(self, separate: bool) -> None:
+        self._describe("separate_dies")
+
+    def _made(self) -> tuple[Instance, ...]:
+        return (
+            msgspec.json.decode(self._memory.read_bytes(), type=tuple[Instance, ...]) if self._memory.exists() else ()
+        )
+
+    def _describe(self, call: str) -> Description:
+        try:
+            description = msgspec.yaml.decode(self._file.read_bytes(), type=Description)
+        except OSError as error:
+            raise DriverMissing(f"cannot read {self._file}: {error.strerror}") from None
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise DriverError(f"cannot use {self._file}: {error}") from None
+        if description.missing:
+            raise DriverMissing(f"the simulated driver is missing, as {self._file} says")
+        if call in description.hangs:
+            threading.Event().wait()
+        if call in description.crashes:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if call in description.fails:
+            raise DriverError(f"{call} fails, as {self._file} says")
+        return description
