@@ -2,6 +2,9 @@ import pytest
 
 from e2e.rig import cgroups
 from e2e.rig.cluster import running_cluster
+from e2e.rig.services import start_scheduler
+
+pytest.register_assert_rewrite("e2e.probe")
 
 
 def pytest_report_header():
@@ -11,6 +14,7 @@ def pytest_report_header():
 @pytest.fixture(scope="session")
 def control_plane():
     with running_cluster() as cluster:
+        start_scheduler(cluster)
         yield cluster
 
 

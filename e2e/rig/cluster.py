@@ -63,9 +63,7 @@ class Cluster(LiveCluster):
 
     def logs(self, pod: str, container: str = "main") -> str:
         """Empty until the container has started."""
-        return self.text(f"{PODS.path('default', pod, 'log')}?container={container}")
-
-    def text(self, path: str) -> str:
+        path = f"{PODS.path('default', pod, 'log')}?container={container}"
         request = urllib.request.Request(
             self.plane.server + path, headers={"Authorization": f"Bearer {self.plane.credentials.token}"}
         )
@@ -73,7 +71,7 @@ class Cluster(LiveCluster):
             with self._opener.open(request) as answer:
                 return answer.read().decode()
         except urllib.error.HTTPError as error:
-            if error.code != HTTPStatus.BAD_REQUEST:
+            if error.code not in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):
                 raise
             return ""
 

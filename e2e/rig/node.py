@@ -99,7 +99,7 @@ class Node:
         archive.unlink()
 
     def ip(self, *arguments: str) -> str:
-        return self.run(self._tools.busybox, "ip", *arguments)
+        return self.run("busybox", "ip", *arguments)
 
     def restart_kubelet(self, number: int = signal.SIGTERM) -> None:
         self.daemons["kubelet"].stop(number)

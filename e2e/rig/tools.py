@@ -37,7 +37,7 @@ class Tools:
 
     @property
     def search_path(self) -> str:
-        return f"{self.debian}/usr/bin:{self.debian}/usr/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
+        return f"{self.debian}/usr/bin:{self.debian}/usr/sbin:{self.debian}/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def find_tools() -> Tools:
