@@ -19,6 +19,7 @@ class Rig:
         self.kubelet = kubelet
         self.outfits = {}  # By resource, pod and container: an outfit, None, an error, or a future of one.
         self.changes = []
+        self.asked = set()
         self.plugins = self.route = self._task = None
 
     def start(self, slots=8):
@@ -57,6 +58,7 @@ class Rig:
         return card, int(started.mounts[LIMIT].read_text())
 
     async def _resolve(self, *key):
+        self.asked.add(key)
         answer = self.outfits.get(key, Refusal("the pod has no grant"))
         if isinstance(answer, Exception):
             raise answer

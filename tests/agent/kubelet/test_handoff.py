@@ -72,6 +72,19 @@ async def test_a_container_that_shares_an_init_containers_slot_cannot_start_befo
     assert await rig.sees("pod") == (1, 200)
 
 
+async def test_a_start_waits_for_the_news_that_the_init_container_has_ended(rig, kubelet):
+    rig.grant("pod", "init", 0, 100)
+    rig.outfits[GPU, "pod", "main"] = None
+    await kubelet.admit("pod", {"main": {GPU: 1}}, init={"init": {GPU: 1}})
+    assert await rig.sees("pod", "init") == (0, 100)
+    rig.asked.clear()
+    starting = asyncio.create_task(rig.sees("pod"))
+    await eventually(lambda: (GPU, "pod", "main") in rig.asked)
+    rig.outfits[GPU, "pod", "init"] = None
+    rig.grant("pod", "main", 1, 200)
+    assert await starting == (1, 200)
+
+
 @pytest.mark.parametrize(
     ("answer", "text"),
     [

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 # From a resource, a pod's uid and a container's name. None means that it is not that container's turn.
 Resolve = Callable[[str, str, str], Awaitable[Outfit | None]]
 
+_TURN_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)  # A failed start costs ten seconds or more.
+
 
 class Desk:
     def __init__(self, checkpoint: Path, route: Route, resolve: Resolve) -> None:
@@ -25,23 +27,17 @@ class Desk:
 
     async def redeem(self, resource: str, slots: frozenset[str]) -> None:
         """Raises a MoorageError, with a text for the pod's owner, unless the container may start."""
-        entries = self._last_read = read_checkpoint(self._checkpoint)
-        candidates = _candidates(entries, resource, slots)
-        changes: list[bool] = []
-        refusals = []
-        for ticket, entry in candidates.items():
-            try:
-                if (changed := await self._serve(ticket, entry, entries)) is not None:
-                    changes.append(changed)
-            except (MoorageError, OSError) as error:
-                self._route.remove(ticket)
-                refusals.append(f"container {entry.container} cannot start: {error}")
-        if refusals:
-            raise Refusal("; ".join(refusals))
-        if not changes:
-            names = " or ".join(entry.container for entry in candidates.values())
+        # The kubelet starts the next container just before it reports that an init container has ended.
+        for pause in (*_TURN_PAUSES, 0):
+            changes = await self._serve_all(resource, slots)
+            unserved = (entry for entry, changed in changes if changed is None)
+            if any(changed for _, changed in changes) or all(self._is_filled(entry) for entry in unserved):
+                break
+            await asyncio.sleep(pause)
+        if all(changed is None for _, changed in changes):
+            names = " or ".join(entry.container for entry, _ in changes)
             raise Refusal(f"it is not yet the turn of container {names}. The kubelet will try again")
-        if any(changes):
+        if any(changed for _, changed in changes):
             await asyncio.sleep(self._route.settle_seconds)
 
     def entries(self) -> list[Entry]:
@@ -50,7 +46,7 @@ class Desk:
         return self._last_read
 
     def served(self) -> set[tuple[str, str]]:
-        return {(e.pod_uid, e.container) for e in self.entries() if e.ticket and self._route.is_filled(e.ticket)}
+        return {(e.pod_uid, e.container) for e in self.entries() if self._is_filled(e)}
 
     def sweep(self, live_pods: Container[str]) -> None:
         if not self._refresh():
@@ -69,6 +65,23 @@ class Desk:
             log.debug("%s", error)
             return False
         return True
+
+    def _is_filled(self, entry: Entry) -> bool:
+        return entry.ticket is not None and self._route.is_filled(entry.ticket)
+
+    async def _serve_all(self, resource: str, slots: frozenset[str]) -> list[tuple[Entry, bool | None]]:
+        """Each container that has these slots, and whether its files changed. None if it is not its turn."""
+        entries = self._last_read = read_checkpoint(self._checkpoint)
+        changes, refusals = [], []
+        for ticket, entry in _candidates(entries, resource, slots).items():
+            try:
+                changes.append((entry, await self._serve(ticket, entry, entries)))
+            except (MoorageError, OSError) as error:
+                self._route.remove(ticket)
+                refusals.append(f"container {entry.container} cannot start: {error}")
+        if refusals:
+            raise Refusal("; ".join(refusals))
+        return changes
 
     async def _serve(self, ticket: str, entry: Entry, entries: Sequence[Entry]) -> bool | None:
         beside = []
