@@ -63,6 +63,8 @@ class DeviceRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     ring: Annotated[int, Meta(ge=0)] | None = None
     module: Annotated[int, Meta(ge=0)] | None = None
     closed: str = ""
+    evict: bool = False
+    networked: bool = True
     dedicated: bool = False
     mode: str = ""
     numbered: bool = False
@@ -125,6 +127,8 @@ def read_inventory(text: str) -> tuple[tuple[Device, ...], tuple[Wiring, ...]]:
             numa=record.numa or 0,
             healthy=record.healthy,
             closed=record.closed,
+            evict=record.evict,
+            networked=record.networked,
             dedicated=record.dedicated,
             mode=record.mode,
             numbered=record.numbered,

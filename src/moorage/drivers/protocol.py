@@ -1,10 +1,12 @@
 """What the agent needs of a driver. Calls may block, hang or crash, so it makes them in a child process."""
 
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from moorage.model.errors import MoorageError
+from moorage.model.health import Checkup, Signal
 from moorage.model.partitions import Partition, Partitioning
 
 
@@ -32,6 +34,7 @@ class Found(Record, frozen=True, kw_only=True):
     module: int | None = None
     partitioning: Partitioning | None = None
     ip: str = ""
+    reset_group: str = ""  # Devices that agree on this are reset together. Empty is alone.
     # Ascend.
     logic_id: int | None = None
     product: str = ""
@@ -106,3 +109,16 @@ class Driver(Protocol):
 
     def separate_dies(self, separate: bool) -> None:
         """Let the dies of a module go to different containers, or not. Most drivers have nothing to do."""
+
+
+class Medic(Protocol):
+    """What a driver also does for health."""
+
+    def checkups(self) -> tuple[Checkup, ...]:
+        """Changes nothing. It covers the devices that this driver has found before and that no longer answer, too."""
+
+    def watch(self, tell: Callable[[Signal], None]) -> None:
+        """Subscribe to events and return. `tell` may be called from any thread, for as long as the process lives."""
+
+    def reset(self, devices: Sequence[str], faulty: str) -> None:
+        """Reset one whole group, and wait up to three minutes for it to boot. It gets a process of its own."""

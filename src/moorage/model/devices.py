@@ -31,6 +31,8 @@ class Device(Struct, frozen=True, kw_only=True, gc=False):
     # Known only as one of a count. The kubelet picks such devices, so they are given whole and never named.
     anonymous: bool = False
     closed: str = ""  # Why it takes no new work, though it is healthy: "is cordoned".
+    evict: bool = False  # Its pods must leave, for the reason in `closed`.
+    networked: bool = True  # It can serve a gang that spans nodes.
     dedicated: bool = False  # It is given only whole.
     enforced: bool = False  # Something on its node holds each container to its share. Placement does not care.
     mode: str = ""  # How its plugin shares it. With none it suits every ask.

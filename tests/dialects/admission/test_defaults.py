@@ -100,7 +100,7 @@ def test_iluvatar_containers_learn_their_names():
 
 
 @pytest.mark.parametrize("source", [{"value": "all"}, {"valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}])
-def test_f13_a_variable_is_replaced_and_never_repeated(source):
+def test_a_variable_is_replaced_and_never_repeated(source):
     other = container("other", env=[{"name": "NVIDIA_VISIBLE_DEVICES"} | source, {"name": "KEPT", "value": "1"}])
     stored = admitted(asking({GPU: 1}, other), configured("NVIDIA", overwrite_env=True))
     assert env_of(stored, 0) == []

@@ -49,7 +49,7 @@ def test_best_effort_may_reserve_no_cores():
 
 
 @pytest.mark.parametrize(("written", "cure"), [("4Gi", "write 4096"), ("1Gi", "write 1024")])
-def test_f9_memory_in_bytes_is_denied_with_the_cure(written, cure):
+def test_memory_in_bytes_is_denied_with_the_cure(written, cure):
     assert cure in denial(asking({GPU_MEMORY: written}))
 
 

@@ -12,6 +12,7 @@ from moorage.agent.nvidia.settings import NvidiaSettings
 from moorage.agent.nvidia.toolkit import Toolkit, without_hooks
 from moorage.agent.outfits import DeviceNode, Outfit, Refusal, Standing
 from moorage.agent.platform import Held, Host, Listing, Sharing, Tenant
+from moorage.dialects.catalog import NVIDIA_ROW
 from moorage.dialects.hami import keys as hami
 from moorage.dialects.limits import limit_variables
 from moorage.dialects.native import DeviceRecord
@@ -56,7 +57,7 @@ class NvidiaPlatform:
             cores = max(1, round(WHOLE_CORES * sharing.core_scaling))
             record = replace(record, slots=sharing.slots, memory_mib=memory_mib, cores=cores)
         self._oversubscribed[found.id] = record.memory_mib > found.memory_mib
-        return [Listing(record, (self._settings.resource,), partitioning)]
+        return [Listing(record, (NVIDIA_ROW.count,), partitioning)]
 
     def labels(self, survey: Survey) -> dict[str, str | None]:
         """NVIDIA's feature discovery may have written those under nvidia.com, so none of them is ever removed."""

@@ -8,7 +8,6 @@ _AbsolutePath = Annotated[str, Meta(pattern="^/")]
 
 
 class NvidiaSettings(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
-    resource: Annotated[str, Meta(pattern=r"^[^/\s]+/[^/\s]+$")] = "nvidia.com/gpu"
     cdi_spec_dirs: tuple[_AbsolutePath, ...] = ("/etc/cdi", "/var/run/cdi")  # A later one wins.
     hami_core: _AbsolutePath = "/usr/local/vgpu/libvgpu.so"
     mig_profiles: tuple[str, ...] = ()  # The only ones to offer. Empty offers all.
