@@ -59,7 +59,7 @@ class Daemon:
 
 
 class Node:
-    """Its /var/lib, /var/log, /var/tmp and /run are its own. It can also write `directory`, and nothing else."""
+    """Its /var/lib, /var/log, /var/tmp and /run are its own. So is `directory`. The root file system is read-only."""
 
     def __init__(self, name: str, number: int, tools: Tools, kubeconfig: Path) -> None:
         self.name, self.kubeconfig = name, kubeconfig

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from e2e.rig import cgroups
 from e2e.rig.tools import run
+from moorage.sandbox.binaries import cache_directory
 
 READY = "run/ready"
 # These are the whole machine's, and the kubelet insists on these values. It is shown plain files instead.
@@ -27,9 +28,14 @@ def _mount(*arguments: str | Path) -> None:
 
 def _mount_files(directory: Path) -> None:
     _mount("--bind", directory, directory)
+    needed = {Path(path).resolve() for path in (Path.cwd(), sys.prefix, sys.base_prefix, cache_directory())}
     for name in ("lib", "log", "tmp"):
-        (directory / "var" / name).mkdir(parents=True)
-        _mount("--bind", directory / "var" / name, Path("/var", name))
+        hidden, own = Path("/var", name), directory / "var" / name
+        own.mkdir(parents=True)
+        for path in sorted(path for path in needed if hidden in path.parents):  # Such as a CI server's workspace.
+            (own / path.relative_to(hidden)).mkdir(parents=True, exist_ok=True)
+            _mount("--bind", "-o", "ro", path, own / path.relative_to(hidden))
+        _mount("--rbind", own, hidden)
     for path in ("/run", "/dev/shm"):
         _mount("-t", "tmpfs", "tmpfs", path)
     Path("/run/cdi").mkdir()
