@@ -3,15 +3,15 @@
 import ctypes
 import os
 import pickle
+import queue
 import subprocess
 import sys
-from pathlib import Path
 
 from moorage.drivers.protocol import DriverError
 
 
 class Child:
-    """Passes on calls to `start`, to the driver's methods, and to the library's stub_ functions."""
+    """Passes on calls to `start`, to `told`, to the driver's methods, and to the library's stub_ functions."""
 
     def __init__(self, libraries):
         env = os.environ | {"LD_LIBRARY_PATH": str(libraries)}
@@ -37,14 +37,18 @@ class Child:
 def _serve():
     from moorage.drivers.nvml import NvmlDriver
 
-    driver = None
+    driver, signals = None, queue.SimpleQueue()
     while sys.stdin.buffer.peek(1):
         (name, arguments), result = pickle.load(sys.stdin.buffer), None
         try:
             if name == "start":
-                driver = NvmlDriver(*map(Path, arguments))
+                driver = NvmlDriver(*arguments)
+            elif name == "watch":
+                driver.watch(signals.put)
+            elif name == "told":
+                result = signals.get(timeout=20)
             elif name.startswith("stub_"):
-                getattr(ctypes.CDLL("libnvidia-ml.so.1"), name)(*arguments)
+                result = getattr(ctypes.CDLL("libnvidia-ml.so.1"), name)(*arguments)
             else:
                 result = getattr(driver, name)(*arguments)
         except DriverError as error:

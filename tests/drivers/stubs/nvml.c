@@ -2,14 +2,16 @@
  *
  * GPU n has the minor number 3 - n, so that a driver that confuses the two is caught. The stub_ functions set the scene.
  */
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-enum { OK = 0, UNINITIALIZED = 1, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, IN_USE = 19,
-       NO_ROOM = 23, WRONG_VERSION = 25 };
+enum { OK = 0, UNINITIALIZED = 1, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10,
+       IN_USE = 19, NO_ROOM = 23, WRONG_VERSION = 25 };
 enum { GPUS = 4, SLICES = 8, LINKS = 18, SWITCH = GPUS, RULES = 16 };
 
 typedef struct { u64 total, free, used; } Memory;
@@ -38,13 +40,17 @@ PROFILES[] = {
 typedef struct { int gpu, is_instance, computes; u32 start, serial; const struct Profile *profile; } Handle;
 
 static struct Gpu { Handle handle, instances[SLICES]; int mig, links, ends[LINKS], up[LINKS]; Fabric fabric; } gpus[GPUS];
-static struct { int gpu, code; char function[64]; } rules[RULES];
-static int initialised, rule_count;
+static struct { int gpu, code, times; char function[64]; } rules[RULES];
+static int initialised, rule_count, listed = GPUS;
+static char session_file[4096];
 static u32 serials;
 
 static int failure(int gpu, const char *function) {
     for (int i = rule_count - 1; i >= 0; i--)
-        if (rules[i].gpu == gpu && !strncmp(function, rules[i].function, strlen(rules[i].function))) return rules[i].code;
+        if (rules[i].gpu == gpu && rules[i].times && !strncmp(function, rules[i].function, strlen(rules[i].function))) {
+            if (rules[i].times > 0) rules[i].times--;
+            return rules[i].code;
+        }
     return OK;
 }
 #define ENTER(gpu) do { int code = initialised ? failure(gpu, __func__) : UNINITIALIZED; if (code) return code; } while (0)
@@ -69,11 +75,17 @@ static void locate(int gpu, Pci *pci) {
 }
 
 /* Every function whose name starts so returns the code. The GPU -1 means those that take none. */
-void stub_fail(int gpu, const char *function, int code) {
+void stub_fail_times(int gpu, const char *function, int code, int times) {
+    rules[rule_count].times = times;
     rules[rule_count].gpu = gpu;
     rules[rule_count].code = code;
     snprintf(rules[rule_count++].function, sizeof rules->function, "%s", function);
 }
+void stub_fail(int gpu, const char *function, int code) { stub_fail_times(gpu, function, code, -1); }
+void stub_list(int count) { listed = count; }
+/* Shutting NVML down removes the file, so that another process can tell. */
+void stub_session_file(const char *path) { snprintf(session_file, sizeof session_file, "%s", path); }
+void stub_link_state(int gpu, int link, int up) { gpus[gpu].up[link] = up; }
 void stub_links(int gpu, int far_end, int count, int up) {
     for (struct Gpu *g = &gpus[gpu]; count--; g->links++) g->ends[g->links] = far_end, g->up[g->links] = up;
 }
@@ -88,9 +100,10 @@ void stub_instance(int gpu, int profile_id, int start, int computes) {
 }
 
 const char *nvmlErrorString(int code) { return code == NO_ROOM ? "Insufficient Resources" : "Unknown Error"; }
-int nvmlInitWithFlags(u32 flags) { int code = failure(-1, __func__); initialised = !code; return code; }
+int nvmlInitWithFlags(u32 flags) { int code = failure(-1, __func__); initialised += !code; return code; }
+int nvmlShutdown(void) { ENTER(-1); if (!--initialised) unlink(session_file); return OK; }
 int nvmlSystemGetDriverVersion(char *text, u32 size) { ENTER(-1); snprintf(text, size, "570.86.15"); return OK; }
-int nvmlDeviceGetCount_v2(u32 *count) { ENTER(-1); *count = GPUS; return OK; }
+int nvmlDeviceGetCount_v2(u32 *count) { ENTER(-1); *count = listed; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(u32 index, Handle **h) {
     ENTER(index);
     if (index >= GPUS) return INVALID;
@@ -241,4 +254,70 @@ int nvmlDeviceGetProcessUtilization(Handle *h, Sample *out, u32 *count, u64 sinc
     ENTER(h->gpu);
     Sample all[] = {{41, 2000, 65}, {41, 1000, 20}};
     return h->gpu || since >= 2000 ? NOT_FOUND : list(all, 2, sizeof *all, out, count);
+}
+
+/* Health. Every reading is 0 until stub_set gives it a value. */
+typedef struct { u32 id, scope; long long time, latency; int type, status; union { u32 small; u64 large; } value; } Field;
+typedef struct { u32 version; u64 counts[11]; u32 exceeded; } Sram;
+typedef struct { Handle *device; u64 type, data; u32 gi, ci; } Event;
+enum { ARCHITECTURE, ACTION, ACTION_STATUS, REMAP_PENDING, REMAP_FAILED, RETIREMENT, SRAM, ECC, CLOCKS, NO_EVENTS, VALUES };
+enum { EVENTS = 64, SUPPORTED_EVENTS = 1 | 2 | 8 };
+static u32 values[GPUS][VALUES];
+static u64 registered[GPUS];
+static Event events[EVENTS];
+static atomic_int sent, taken;
+#define VALUE(which) values[h->gpu][which]
+
+void stub_set(int gpu, int which, int value) { values[gpu][which] = value; }
+void stub_event(int gpu, int type, int data) {
+    if (!(registered[gpu] & type)) return;
+    events[sent % EVENTS] = (Event){&gpus[gpu].handle, type, data, ~0u, ~0u};
+    sent++;
+}
+
+int nvmlDeviceGetArchitecture(Handle *h, u32 *out) { ENTER(h->gpu); *out = VALUE(ARCHITECTURE); return OK; }
+int nvmlDeviceGetFieldValues(Handle *h, int count, Field *fields) {
+    ENTER(h->gpu);
+    for (Field *f = fields; f < fields + count; f++)
+        f->type = 1, f->status = f->id == 230 ? VALUE(ACTION_STATUS) : UNSUPPORTED, f->value.small = VALUE(ACTION);
+    return OK;
+}
+int nvmlDeviceGetRemappedRows(Handle *h, u32 *correctable, u32 *uncorrectable, u32 *pending, u32 *failed) {
+    ENTER(h->gpu);
+    *correctable = 3, *uncorrectable = 2, *pending = VALUE(REMAP_PENDING), *failed = VALUE(REMAP_FAILED);
+    return OK;
+}
+int nvmlDeviceGetRetiredPagesPendingStatus(Handle *h, u32 *out) { ENTER(h->gpu); *out = VALUE(RETIREMENT); return OK; }
+int nvmlDeviceGetSramEccErrorStatus(Handle *h, Sram *sram) {
+    ENTER(h->gpu);
+    if (sram->version != (1u << 24 | sizeof *sram)) return WRONG_VERSION;
+    sram->exceeded = VALUE(SRAM);
+    return OK;
+}
+/* Corrected errors and lifetime counts are never 0. */
+int nvmlDeviceGetTotalEccErrors(Handle *h, int uncorrected, int lifetime, u64 *count) {
+    ENTER(h->gpu);
+    *count = uncorrected && !lifetime ? VALUE(ECC) : 9;
+    return OK;
+}
+int nvmlDeviceGetCurrentClocksEventReasons(Handle *h, u64 *out) { ENTER(h->gpu); *out = VALUE(CLOCKS); return OK; }
+
+int nvmlEventSetCreate(void **set) { ENTER(-1); *set = events; return OK; }
+int nvmlEventSetFree(void *set) { ENTER(-1); memset(registered, 0, sizeof registered); return OK; }
+int nvmlDeviceGetSupportedEventTypes(Handle *h, u64 *types) {
+    ENTER(h->gpu);
+    *types = SUPPORTED_EVENTS & ~VALUE(NO_EVENTS);
+    return OK;
+}
+int nvmlDeviceRegisterEvents(Handle *h, u64 types, void *set) {
+    ENTER(h->gpu);
+    if (types & ~(u64)(SUPPORTED_EVENTS & ~VALUE(NO_EVENTS))) return UNSUPPORTED;
+    registered[h->gpu] = types;
+    return OK;
+}
+int nvmlEventSetWait_v2(void *set, Event *event, u32 milliseconds) {
+    ENTER(-1);
+    for (; taken == sent; usleep(1000)) if (!milliseconds--) return TIMEOUT;
+    *event = events[taken++ % EVENTS];
+    return OK;
 }

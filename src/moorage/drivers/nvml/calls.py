@@ -41,3 +41,9 @@ def attempt(name: str, *arguments: object) -> Any:
         return call(name, *arguments)
     except CallFailed:
         return None
+
+
+def answering() -> dict[str, Handle]:
+    """By UUID. NVML's own lookup by UUID may fail because of another GPU."""
+    handles = (attempt("nvmlDeviceGetHandleByIndex", position) for position in range(call("nvmlDeviceGetCount")))
+    return {id: handle for handle in handles if handle is not None and (id := attempt("nvmlDeviceGetUUID", handle))}

@@ -1,14 +1,21 @@
-"""The driver protocol over NVML."""
+"""The driver and medic protocols over NVML."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pynvml
 from msgspec import Struct
+from msgspec.structs import replace
 
-from moorage.drivers.nvml.calls import CallFailed, Handle, attempt, call, unless
+from moorage.drivers.nvml.calls import CallFailed, Handle, answering, attempt, call, unless
+from moorage.drivers.nvml.checkups import Patient
+from moorage.drivers.nvml.events import Watcher
 from moorage.drivers.nvml.instances import MigCard, in_mig_mode
+from moorage.drivers.nvml.kernel_log import KernelLog
 from moorage.drivers.nvml.links import clique_of, pair_scores, pci_address
+from moorage.drivers.nvml.reset import check_group, reset_gpus, reset_groups
 from moorage.drivers.protocol import DriverError, DriverMissing, Found, Instance, ProcessUse, Reading, Survey
+from moorage.model.health import Checkup, Signal
 from moorage.model.partitions import Partition
 
 _MIB = 2**20
@@ -24,8 +31,19 @@ class _Card(Struct, frozen=True):
 
 
 class NvmlDriver:
-    def __init__(self, sysfs: Path = Path("/sys"), proc: Path = Path("/proc")) -> None:
+    def __init__(
+        self,
+        sysfs: Path = Path("/sys"),
+        proc: Path = Path("/proc"),
+        kernel_log: Path = Path("/dev/kmsg"),
+        nvidia_smi: Path = Path("nvidia-smi"),
+        reset_seconds: float = 180,
+    ) -> None:
         self._sysfs, self._proc = sysfs, proc
+        self._nvidia_smi, self._reset_seconds = nvidia_smi, reset_seconds
+        self._log = KernelLog(kernel_log, proc / "sys/kernel/random/boot_id")
+        self._patients: dict[str, Patient] = {}
+        self._watchers: list[Watcher] = []
         self._sampled_until: dict[str, int] = {}  # By GPU, in NVML's microseconds.
         try:
             call("nvmlInit")
@@ -41,23 +59,25 @@ class NvmlDriver:
             try:
                 handle = call("nvmlDeviceGetHandleByIndex", position)
                 name = call("nvmlDeviceGetUUID", handle)
+                self._patient(name, handle).note_links()
                 cards.append(self._card(handle, name))
             except DriverError as error:
                 problems.append(f"GPU {name} does not answer: {error}")
         cards.sort(key=lambda card: card.found.index)
-        handles = [card.handle for card in cards]
+        handles, addresses = [card.handle for card in cards], [card.address for card in cards]
+        groups = reset_groups([card.found.id for card in cards], handles, addresses, self._proc)
         return Survey(
             vendor="nvidia",
             driver_version=attempt("nvmlSystemGetDriverVersion") or "",
-            devices=tuple(card.found for card in cards),
+            devices=tuple(replace(card.found, reset_group=group) for card, group in zip(cards, groups, strict=True)),
             problems=tuple(problems),
-            links=pair_scores(handles, [card.address for card in cards]),
+            links=pair_scores(handles, addresses),
             instances=tuple(instance for card in cards for instance in card.instances),
             clique=clique_of(handles),
         )
 
     def readings(self) -> tuple[Reading, ...]:
-        return tuple(self._reading(handle, id) for id, handle in _answering().items())
+        return tuple(self._reading(handle, id) for id, handle in answering().items())
 
     def create(self, device: str, partition: Partition) -> Instance:
         if (card := self._mig_card(device)) is None:
@@ -70,6 +90,40 @@ class NvmlDriver:
 
     def separate_dies(self, separate: bool) -> None:
         """A GPU's dies are never apart."""
+
+    def checkups(self) -> tuple[Checkup, ...]:
+        try:
+            present = answering()
+            all_answer = len(present) == call("nvmlDeviceGetCount")
+        except CallFailed:
+            if not self._patients:
+                raise
+            present, all_answer = {}, False
+        for id, handle in present.items():
+            self._patient(id, handle)
+        return tuple(
+            replace(
+                patient.checkup() if id in present else patient.absence(certain=all_answer),
+                missed=self._log.missed(id, patient.address),
+            )
+            for id, patient in sorted(self._patients.items())
+        )
+
+    def watch(self, tell: Callable[[Signal], None]) -> None:
+        patients = [self._patient(id, handle) for id, handle in answering().items()]
+        self._watchers.append(Watcher(patients, self._log, tell))
+
+    def reset(self, devices: Sequence[str], faulty: str) -> None:
+        check_group(devices, faulty)
+        while self._watchers:
+            self._watchers.pop().stop()
+        self._patients.clear()  # Their handles end with NVML's session.
+        reset_gpus(self._nvidia_smi, devices, self._reset_seconds)
+
+    def _patient(self, id: str, handle: Handle) -> Patient:
+        patient = self._patients.setdefault(id, Patient(id, handle))
+        patient.answers_at(handle)
+        return patient
 
     def _card(self, handle: Handle, id: str) -> _Card:
         minor = call("nvmlDeviceGetMinorNumber", handle)
@@ -94,7 +148,7 @@ class NvmlDriver:
             return 0
 
     def _mig_card(self, id: str) -> MigCard | None:
-        if (handle := _answering().get(id)) is None:
+        if (handle := answering().get(id)) is None:
             raise DriverError(f"GPU {id} is not on this node, or does not answer")
         if not in_mig_mode(handle):
             return None
@@ -132,9 +186,3 @@ class NvmlDriver:
         if samples:
             self._sampled_until[id] = samples[-1].timeStamp
         return {sample.pid: sample.smUtil for sample in samples}
-
-
-def _answering() -> dict[str, Handle]:
-    """By UUID. NVML's own lookup by UUID may fail because of another GPU."""
-    handles = (attempt("nvmlDeviceGetHandleByIndex", position) for position in range(call("nvmlDeviceGetCount")))
-    return {id: handle for handle in handles if handle is not None and (id := attempt("nvmlDeviceGetUUID", handle))}

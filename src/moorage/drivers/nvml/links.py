@@ -19,7 +19,7 @@ _BY_ANCESTOR = {
     pynvml.NVML_TOPOLOGY_SINGLE: 50,
     pynvml.NVML_TOPOLOGY_INTERNAL: 60,
 }
-_SWITCH = "switch"
+SWITCH = "switch"
 
 
 def pci_address(info: Handle) -> str:
@@ -29,12 +29,12 @@ def pci_address(info: Handle) -> str:
 
 def pair_scores(handles: Sequence[Handle], addresses: Sequence[str]) -> tuple[tuple[int, ...], ...]:
     """On HAMi's scale. A link that cannot be read adds nothing."""
-    ends = [_far_ends(handle) for handle in handles]
+    ends = [far_ends(handle) for handle in handles]
     scores = [[0] * len(handles) for _ in handles]
     for a, b in combinations(range(len(handles)), 2):
         ancestor = attempt("nvmlDeviceGetTopologyCommonAncestor", handles[a], handles[b])
         direct = min(ends[a][addresses[b]], ends[b][addresses[a]])
-        switched = min(ends[a][_SWITCH], ends[b][_SWITCH])
+        switched = min(ends[a][SWITCH], ends[b][SWITCH])
         scores[a][b] = scores[b][a] = _BY_ANCESTOR.get(ancestor, 0) + _PER_NVLINK * (direct or switched)
     return tuple(map(tuple, scores))
 
@@ -45,14 +45,14 @@ def clique_of(handles: Sequence[Handle]) -> str:
     return cliques.pop() if len(cliques) == 1 else ""
 
 
-def _far_ends(handle: Handle) -> Counter[str]:
+def far_ends(handle: Handle) -> Counter[str]:
     """How many active NVLinks lead to each PCI address, or to a switch."""
     ends: Counter[str] = Counter()
     for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
         if not attempt("nvmlDeviceGetNvLinkState", handle, link):
             continue
         if attempt("nvmlDeviceGetNvLinkRemoteDeviceType", handle, link) == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
-            ends[_SWITCH] += 1
+            ends[SWITCH] += 1
         elif (info := attempt("nvmlDeviceGetNvLinkRemotePciInfo", handle, link)) is not None:
             ends[pci_address(info)] += 1
     return ends
