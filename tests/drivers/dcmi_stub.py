@@ -23,6 +23,7 @@ def build_releases(directory):
         source = directory / f"{release}.c"
         source.write_text(f'#define {macro}\n#include "{SOURCE.resolve()}"\n')
         releases[release] = build_library(source, f"{release}.so", directory)
+    releases["switch"] = build_library(SOURCE.with_name("lingqu.c"), "switch.so", directory)
     return releases
 
 
@@ -39,7 +40,8 @@ class Machine:
         loader.dlopen.restype = loader.dlsym.restype = ctypes.c_void_p
         self._handle = ctypes.c_void_p(loader.dlopen(bytes(self.path), os.RTLD_LAZY))
         self._dlsym = loader.dlsym
-        self.count = 0
+        self.hccn_tool, self.proc = root / "hccn_tool", root / "proc"
+        self.count, self.now = 0, 0.0
         self.set(NODE, version="25.2.0")
 
     def control(self, name, *arguments):
@@ -63,5 +65,25 @@ class Machine:
         (self.sysfs / path).parent.mkdir(parents=True, exist_ok=True)
         (self.sysfs / path).write_text(text)
 
+    def add_switches(self, built):
+        path = shutil.copy(built, self.home / "liblingqu-dcmi.so")
+        path.chmod(0o555)
+        return ctypes.CDLL(str(path))
+
+    def steps(self):
+        text = ctypes.create_string_buffer(512)
+        self.control("steps", text)
+        return text.value.decode().split()
+
+    def pass_time(self, seconds):
+        self.now += seconds
+
     def driver(self):
-        return DcmiDriver([self.home], self.sysfs)
+        return DcmiDriver(
+            [self.home],
+            self.sysfs,
+            hccn_tool=self.hccn_tool,
+            proc=self.proc,
+            clock=lambda: self.now,
+            sleep=self.pass_time,
+        )

@@ -48,6 +48,15 @@ struct vdev_query {
         struct base base; struct computing computing; struct media media;
     } info;
 };
+struct event_filter { u64 flags; u32 event_id; u8 severity, node_type, reserved[32]; };
+struct event {
+    int type;
+    struct {
+        u32 event_id; u16 deviceid; u8 node_type, node_id, sub_node_type, sub_node_id, severity, assertion;
+        int event_serial, notify_serial; u64 raised_time; char name[256], info[32]; u8 reserved[32];
+    } fault;
+};
+_Static_assert(sizeof(struct event) == 360 && sizeof(struct event_filter) == 48, "event layouts");
 _Static_assert(sizeof(struct total_resource) == 360 && sizeof(struct vdev_query) == 264, "resource layouts");
 _Static_assert(offsetof(struct vdev_query, info) == 8, "the nested query");
 
@@ -72,6 +81,11 @@ static int exists(int chip) { return *text(chip, "physical"); }
 static int by_logic(int logic) {
     for (int chip = 0; exists(chip); chip++)
         if (number(chip, "logic") == logic) return chip;
+    return ABSENT;
+}
+static int by_physical(int physical) {
+    for (int chip = 0; exists(chip); chip++)
+        if (number(chip, "physical") == physical) return chip;
     return ABSENT;
 }
 static int by_card(int card, int device) {
@@ -207,6 +221,43 @@ static int destroy(int chip, u32 id) {
     return code;
 }
 
+static int fault_codes(int chip, int *count, u32 *out, u32 capacity) {
+    char *rest = (char *)text(chip, "codes");
+    for (*count = 0; *rest && *count < (int)capacity;) out[(*count)++] = strtoul(rest, &rest, 16);
+    return 0;
+}
+static void (*subscriber)(struct event *);
+static int subscriptions;
+static int subscribe(struct event_filter filter, void (*callback)(struct event *)) {
+    if (filter.flags) return BAD_ARGUMENT;
+    subscriber = callback;
+    subscriptions++;
+    return 0;
+}
+int stub_subscriptions(void) { return subscriptions; }
+void stub_event(int logic, u32 code, int severity, int assertion, int serial) {
+    subscriber(&(struct event){.fault = {code, logic, .severity = severity, .assertion = assertion,
+                                         .event_serial = serial, .raised_time = 1ULL << 40, .name = "HBM \xff"}});
+}
+/* Each step of a reset is noted. After one that works, a chip's next `boot_errors` boot queries fail. */
+static char steps[512];
+static int was_reset, boot_queries[64];
+static int step(int chip, const char *name) {
+    snprintf(steps + strlen(steps), sizeof steps - strlen(steps), "%s:%d ", name, chip);
+    return refusal(chip, name);
+}
+void stub_steps(char *out) { strcpy(out, steps); }
+static int reset(int chip, int channel) {
+    int code = step(chip, channel == 1 ? "in_band" : "out_of_band");
+    if (!code && !number(NODE, channel == 1 ? "in_band_hangs" : "out_of_band_hangs")) was_reset = 1;
+    return code;
+}
+static int boot_status(int chip, int *out) {
+    if (was_reset && boot_queries[chip]++ < number(chip, "boot_errors")) return -8012;
+    *out = was_reset ? 16 : 3;
+    return 0;
+}
+
 /* The first API. */
 
 #define V1(name, answer, ...) \
@@ -246,8 +297,28 @@ V1(get_device_resource_info, processes(chip, out, count), struct proc_mem_info *
 V1(get_device_utilization_rate, utilization(chip, kind, out), int kind, int *out)
 V1(get_device_temperature, copy_number(chip, "celsius", out), int *out)
 V1(get_device_power_info, copy_number(chip, "deciwatts", out), int *out)
+V1(get_device_health, (*out = number(chip, "health"), 0), int *out)
+V1(get_device_errorcode_v2, fault_codes(chip, count, out, capacity), int *count, u32 *out, u32 capacity)
+V1(set_device_reset, reset(chip, channel), int channel)
+V1(get_device_boot_status, boot_status(chip, out), int *out)
+int dcmi_get_device_logicid_from_phyid(u32 physical, int *logic) {
+    ENTER(by_physical(physical));
+    return copy_number(by_physical(physical), "logic", logic);
+}
+int dcmi_get_card_id_device_id_from_logicid(int *card, int *device, u32 logic) {
+    ENTER(by_logic(logic));
+    return copy_number(by_logic(logic), "card", card) ?: copy_number(by_logic(logic), "device", device);
+}
 
 #ifndef OLD_DRIVER
+V1(get_netdev_brother_device, copy_number(chip, "brother", out), int *out)
+V1(get_device_outband_channel_state, copy_number(NODE, "channel", out), int *out)
+int dcmi_pre_reset_soc(int card, int device) { return step(by_card(card, device), "detach"); }
+int dcmi_rescan_soc(int card, int device) { return step(by_card(card, device), "rescan"); }
+int dcmi_subscribe_fault_event(int card, int device, struct event_filter filter, void (*callback)(struct event *)) {
+    ENTER(NODE);
+    return card == -1 && device == -1 ? subscribe(filter, callback) : BAD_ARGUMENT;
+}
 V1(get_device_chip_info_v2, chip_info_v2(chip, out), struct chip_info_v2 *out)
 V1(get_mainboard_id, copy_number(NODE, "mainboard", out), int *out)
 V1(get_product_type, copy_text(chip, "product", out, size), char *out, int size)
@@ -275,6 +346,17 @@ int dcmiv2_get_device_list(int *ids, int *count, int capacity) {
     for (*count = 0; exists(*count) && *count < capacity; ++*count) ids[*count] = number(*count, "logic");
     return 0;
 }
+int dcmiv2_get_dev_id_by_chip_phy_id(u32 physical, int *logic) {
+    ENTER(by_physical(physical));
+    return copy_number(by_physical(physical), "logic", logic);
+}
+int dcmiv2_subscribe_fault_event(int logic, struct event_filter filter, void (*callback)(struct event *)) {
+    return logic == -1 ? subscribe(filter, callback) : BAD_ARGUMENT;
+}
+BY_LOGIC(get_device_health, (*out = number(chip, "health"), 0), int *out)
+BY_LOGIC(get_device_error_code_list, fault_codes(chip, count, out, capacity), int *count, u32 *out, u32 capacity)
+BY_LOGIC(reset_device, reset(chip, channel), int channel)
+BY_LOGIC(get_device_boot_status, boot_status(chip, out), int *out)
 BY_LOGIC(get_chip_phy_id_by_dev_id, copy_number(chip, "physical", out), int *out)
 BY_LOGIC(get_device_type, (*out = number(chip, "unit"), 0), int *out)
 BY_LOGIC(get_device_chip_info, chip_info_v2(chip, out), struct chip_info_v2 *out)

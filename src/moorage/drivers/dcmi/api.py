@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from moorage.drivers.dcmi import layouts
-from moorage.drivers.dcmi.library import CallFailed, Library
+from moorage.drivers.dcmi.library import CallFailed, Library, callback
 from moorage.drivers.protocol import DriverError
 
 _T = TypeVar("_T")
@@ -19,6 +19,8 @@ _MAX_CARDS = 64
 _MAX_CHIPS = 256
 _MAX_CHIPS_IN_A_CARD = 4
 _MAX_PROCESSES = 1024  # The call takes no capacity, so this is far above the most that is documented.
+_MAX_CODES = 128
+_EVERY_CHIP = -1
 _ROCE_PORT = 1
 _AI_CORE_RATE = 2
 # The commands of get_device_info.
@@ -33,6 +35,9 @@ _RENAMED_IN_V2 = {
     "get_device_die_v2": "get_device_die_id",
     "get_affinity_cpu_info_by_device_id": "get_affinity_cpu_info_by_dev_id",
     "get_device_phyid_from_logicid": "get_chip_phy_id_by_dev_id",
+    "get_device_logicid_from_phyid": "get_dev_id_by_chip_phy_id",
+    "get_device_errorcode_v2": "get_device_error_code_list",
+    "set_device_reset": "reset_device",
 }
 
 
@@ -45,6 +50,11 @@ class Unit(IntEnum):
 class Die(IntEnum):
     VDIE = 1
     DDIE = 2
+
+
+class Channel(IntEnum):
+    OUT_OF_BAND = 0
+    IN_BAND = 1
 
 
 class Address(Struct, frozen=True):
@@ -226,6 +236,51 @@ class Api:
 
     def deciwatts(self, chip: Address) -> int:
         return self._number("get_device_power_info", chip)
+
+    def logic_id_of(self, physical_id: int) -> int:
+        answer = c_int()
+        self._call("get_device_logicid_from_phyid", physical_id, byref(answer))
+        return answer.value
+
+    def address_of(self, physical_id: int) -> Address:
+        """It asks nothing of the chip itself."""
+        logic_id, card, device = self.logic_id_of(physical_id), c_int(), c_int()
+        if self.v2:
+            return Address(None, logic_id)
+        self._call("get_card_id_device_id_from_logicid", byref(card), byref(device), logic_id)
+        return Address(card.value, device.value)
+
+    def health(self, chip: Address) -> int:
+        return self._number("get_device_health", chip)
+
+    def fault_codes(self, chip: Address) -> list[int]:
+        codes, count = (c_uint32 * _MAX_CODES)(), c_int()
+        self._ask("get_device_errorcode_v2", chip, byref(count), codes, len(codes))
+        return list(codes[: _checked(count.value, len(codes), "fault codes")])
+
+    def subscribe(self, receive: Callable[[layouts.Event], None]) -> None:
+        everyone = Address(None if self.v2 else _EVERY_CHIP, _EVERY_CHIP)
+        self._ask("subscribe_fault_event", everyone, layouts.EventFilter(), callback(layouts.Event, receive))
+
+    def brother_card(self, chip: Address) -> int:
+        if (card := self._number("get_netdev_brother_device", chip)) < 0:
+            raise CallFailed("the driver names no brother card")
+        return card
+
+    def reset(self, chip: Address, channel: Channel) -> None:
+        self._ask("set_device_reset", chip, channel)
+
+    def boot_status(self, chip: Address) -> int:
+        return self._number("get_device_boot_status", chip)
+
+    def has_out_of_band_channel(self, chip: Address) -> bool:
+        return self._number("get_device_outband_channel_state", chip) == 1
+
+    def detach(self, chip: Address) -> None:
+        self._ask("pre_reset_soc", chip)
+
+    def rescan(self, chip: Address) -> None:
+        self._ask("rescan_soc", chip)
 
 
 def _checked(count: int, most: int, things: str) -> int:

@@ -11,7 +11,7 @@ from moorage.drivers.dcmi.api import UNSET, Api, Die, optional
 from moorage.drivers.dcmi.census import Census, Identity
 from moorage.drivers.dcmi.library import CallFailed
 from moorage.drivers.dcmi.numa import numa_of
-from moorage.drivers.dcmi.products import ASCEND_A5, VENDOR, Chip, survey_of
+from moorage.drivers.dcmi.products import ASCEND_A3, ASCEND_A5, VENDOR, Chip, survey_of
 from moorage.drivers.protocol import Instance, Survey
 from moorage.model.devices import MAX_MEMORY_MIB
 
@@ -72,6 +72,7 @@ def describe(api: Api, chip: Identity, sysfs: Path) -> tuple[Chip, list[Instance
         ip=_ip(api, chip, v6=False) or _ip(api, chip, v6=True),
         die_id=_die_id(api, chip),
         super_device_id=pod.super_device_id if pod and pod.super_device_id != UNSET else None,
+        brother_card=optional(lambda: api.brother_card(address)) if chip.family == ASCEND_A3 else None,
         splits=total is not None,
     )
     return described, vnpus.instances_of(api, chip, total) if total else []

@@ -99,6 +99,23 @@ class Event(Structure):
     _fields_ = (("type", c_int), ("fault", FaultEvent))
 
 
+class SwitchFilter(Structure):
+    _fields_ = (*_each(c_uint32, "flags type event_id"), ("severity", c_uint8), ("chip", c_uint32))
+
+
+class SwitchEvent(Structure):
+    _fields_ = (
+        *_each(c_uint32, "type subtype"),
+        *_each(c_uint16, "peer_kind peer_id chip port"),
+        *_each(c_uint8, "severity assertion"),
+        ("reserved", c_uint8 * 6),
+        *_each(c_uint32, "event_serial notify_serial"),
+        ("raised_time", c_uint64),
+        ("parameters", c_uint8 * 40),
+        ("info", c_char * 32),
+    )
+
+
 class VnpuRequest(Structure):
     _fields_ = (*_each(c_uint32, "vnpu_id group"), ("template", c_char * 32), ("reserved", c_uint8 * 64))
 
@@ -178,6 +195,8 @@ SIZES: dict[type[Structure], int] = {
     EventFilter: 48,
     FaultEvent: 352,
     Event: 360,
+    SwitchFilter: 20,
+    SwitchEvent: 112,
     VnpuRequest: 104,
     VnpuCreated: 52,
     BaseResource: 64,

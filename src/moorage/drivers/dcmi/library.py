@@ -8,6 +8,7 @@ import stat
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from moorage.drivers.dcmi import layouts
 from moorage.drivers.protocol import DriverError, DriverMissing
@@ -16,6 +17,9 @@ NAME = "libdcmi.so"
 _DRIVER = Path("/usr/local/Ascend/driver/lib64")
 _HOMES = (_DRIVER, _DRIVER / "driver", _DRIVER / "common", Path("/usr/local/dcmi"))
 
+BAD_DEVICE = -8007
+NO_DEVICE = -8008
+NOT_READY = -8012
 _NOT_IN_CONTAINERS = -8013
 _UNSUPPORTED = -8255
 _CAUSES = {
@@ -25,12 +29,12 @@ _CAUSES = {
     -8004: "a secure function failed",
     -8005: "an internal error",
     -8006: "timed out",
-    -8007: "a bad device id",
-    -8008: "no such device",
+    BAD_DEVICE: "a bad device id",
+    NO_DEVICE: "no such device",
     -8009: "an ioctl failed",
     -8010: "a message was not sent",
     -8011: "a message was not received",
-    -8012: "not ready",
+    NOT_READY: "not ready",
     _NOT_IN_CONTAINERS: "not available in a container",
     -8014: "a file operation failed",
     -8015: "the reset failed",
@@ -41,6 +45,9 @@ _CAUSES = {
     -8023: "no such configuration",
     _UNSUPPORTED: "not supported",
 }
+
+# No subscription can be ended, so a library may call these for as long as the process lives.
+_CALLBACKS: list[object] = []
 
 
 class CallFailed(DriverError):
@@ -54,6 +61,13 @@ class CallFailed(DriverError):
     def unsupported(self) -> bool:
         """Asking again would not help."""
         return self.code in (None, _UNSUPPORTED, _NOT_IN_CONTAINERS)
+
+
+def callback(layout: type[ctypes.Structure], receive: Callable[[Any], None]) -> object:
+    """A C function that takes a pointer to `layout`. The struct is the library's again once `receive` returns."""
+    function = ctypes.CFUNCTYPE(None, ctypes.POINTER(layout))(lambda event: receive(event.contents) if event else None)
+    _CALLBACKS.append(function)
+    return function
 
 
 def usual_directories() -> Iterator[Path]:
@@ -74,20 +88,20 @@ def _cached_directories() -> list[Path]:
     return [Path(found) for found in re.findall(rf"=> (/.*)/{re.escape(NAME)}$", os.fsdecode(listing), re.MULTILINE)]
 
 
-def find(directories: Iterable[Path]) -> Path:
+def find(directories: Iterable[Path], name: str = NAME) -> Path:
     """The real path of the first library, which must be safe to load."""
     searched = []
     for directory in directories:
         try:
-            if (directory / NAME).is_file():
-                path = (directory / NAME).resolve()
+            if (directory / name).is_file():
+                path = (directory / name).resolve()
                 _check_owners(path, directory.resolve())
                 return path
         except OSError as error:
             searched.append(f"{directory} ({error.strerror})")
         else:
             searched.append(str(directory))
-    raise DriverMissing(f"Ascend's {NAME} is not in {', '.join(searched) or 'any directory'}")
+    raise DriverMissing(f"Ascend's {name} is not in {', '.join(searched) or 'any directory'}")
 
 
 def _check_owners(library: Path, found_in: Path) -> None:
@@ -105,9 +119,10 @@ def _check_owners(library: Path, found_in: Path) -> None:
 class Library:
     """Each function is looked up on first use, since an older driver may lack any of them."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, name: str = NAME) -> None:
+        self._name = name
         if misfits := layouts.misfits():
-            raise DriverError(f"this machine does not lay out {', '.join(misfits)} as {NAME} does")
+            raise DriverError(f"this machine does not lay out {', '.join(misfits)} as {name} does")
         # ctypes' own loader binds every symbol at once, which fails if one of the library's imports is absent.
         self._loader = loader = ctypes.CDLL(None)
         loader.dlopen.restype = loader.dlsym.restype = ctypes.c_void_p
@@ -125,7 +140,7 @@ class Library:
             address = self._loader.dlsym(self._handle, name.encode())
             self._functions[name] = ctypes.CFUNCTYPE(ctypes.c_int)(address) if address else None
         if (function := self._functions[name]) is None:
-            raise CallFailed(f"this {NAME} has no {name}")
+            raise CallFailed(f"this {self._name} has no {name}")
         if code := function(*arguments):
             raise CallFailed(f"{name} returned {code} ({_CAUSES.get(code, 'an unknown code')})", code)
 

@@ -57,6 +57,7 @@ class Chip(Struct, frozen=True, kw_only=True):
     ip: str = ""
     die_id: str = ""
     super_device_id: int | None = None
+    brother_card: int | None = None  # On A3, the card that is reset together with its own.
     splits: bool = True  # False where this driver or machine has no vNPUs.
 
 
@@ -79,7 +80,10 @@ def survey_of(family: Family, board_id: int | None, chips: Iterable[Chip], silen
     ordered = sorted(chips, key=lambda chip: chip.physical_id)
     # A large server that has lost chips must keep its rules.
     size = max([len(ordered) + silent, *(chip.physical_id + 1 for chip in ordered)])
-    devices = tuple(_wired(_found(family, chip), family, board_id, size) for chip in ordered)
+    devices = tuple(
+        _wired(_found(family, chip, reset_group(family, board_id, chip, ordered)), family, board_id, size)
+        for chip in ordered
+    )
     return Survey(
         vendor=VENDOR,
         family=family.name,
@@ -90,7 +94,22 @@ def survey_of(family: Family, board_id: int | None, chips: Iterable[Chip], silen
     )
 
 
-def _found(family: Family, chip: Chip) -> Found:
+def reset_group(family: Family, board_id: int | None, chip: Chip, chips: Sequence[Chip]) -> str:
+    if family == ASCEND_310P and (chip.product == DUO or sum(other.card == chip.card for other in chips) > 1):
+        return f"card-{chip.card}"
+    if family == ASCEND_910A:
+        return f"ring-{chip.logic_id // 4}"
+    if family == ASCEND_910B and board_id not in _910B_BOARDS_WITHOUT_HCCS:
+        return "server"
+    if family != ASCEND_A3:
+        return ""
+    for other in chips:
+        if other.card is not None and other.brother_card is not None and chip.card in (other.card, other.brother_card):
+            return f"cards-{min(other.card, other.brother_card)}-{max(other.card, other.brother_card)}"
+    return "cards-unpaired"  # Its brother can only be another card that nobody names.
+
+
+def _found(family: Family, chip: Chip, group: str) -> Found:
     return Found(
         id=device_id(family, chip.physical_id),
         index=chip.physical_id,
@@ -99,6 +118,7 @@ def _found(family: Family, chip: Chip) -> Found:
         numa=chip.numa,
         partitioning=partitioning_of(family, chip),
         ip=chip.ip,
+        reset_group=group,
         logic_id=chip.logic_id,
         product=chip.product,
         die_id=chip.die_id,

@@ -18,24 +18,35 @@ def reading_of(api: Api, chip: Identity) -> Reading:
     return Reading(
         device=chip.id,
         memory_bytes=optional(lambda: _used_bytes(api, chip)),
-        utilisation=_utilisation(api, chip),
+        utilisation=utilisation_of(api, chip),
         celsius=_within(_CELSIUS, optional(lambda: api.celsius(address))),
         watts=None if deciwatts is None else deciwatts / 10,
         processes=tuple(ProcessUse(pid=process.pid, memory_bytes=process.bytes) for process in processes),
     )
 
 
+def memory_percent(api: Api, chip: Identity) -> int | None:
+    memory = optional(lambda: _memory(api, chip))
+    return 100 * memory[0] // memory[1] if memory else None
+
+
 def _used_bytes(api: Api, chip: Identity) -> int | None:
+    memory = _memory(api, chip)
+    return memory[0] * _MIB if memory else None
+
+
+def _memory(api: Api, chip: Identity) -> tuple[int, int] | None:
+    """The MiB in use, and in all."""
     if chip.family.hbm:
         hbm = api.hbm(chip.address)
         size, used = hbm.size_mib, hbm.used_mib
     else:
         ddr = api.ddr(chip.address)
         size, used = ddr.size_mib, ddr.size_mib - ddr.available_mib
-    return int(used) * _MIB if size and 0 <= used <= size else None
+    return (int(used), int(size)) if size and 0 <= used <= size else None
 
 
-def _utilisation(api: Api, chip: Identity) -> int | None:
+def utilisation_of(api: Api, chip: Identity) -> int | None:
     percent = _within(_PERCENT, optional(lambda: api.utilisations(chip.address).ai_core))
     if percent is None:
         percent = _within(_PERCENT, optional(lambda: api.ai_core_utilisation(chip.address)))

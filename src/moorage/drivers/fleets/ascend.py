@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 
 from msgspec import Struct, structs
 
-from moorage.drivers.dcmi.products import ASCEND_A5, DUO, Chip, Family, family_of, survey_of
+from moorage.drivers.dcmi.products import ASCEND_A3, ASCEND_A5, DUO, Chip, Family, family_of, survey_of
 from moorage.drivers.protocol import Survey
 
 _DRIVER_VERSION = "25.2.0"
@@ -48,6 +48,7 @@ class _Machine(Struct, frozen=True, kw_only=True):
             physical_id=number,
             logic_id=number,
             card=None if family == ASCEND_A5 else card,
+            brother_card=card ^ 1 if family == ASCEND_A3 else None,
             name=self.chip,
             memory_mib=self.memory_mib,
             ai_cores=self.ai_cores,
