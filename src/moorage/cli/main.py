@@ -10,8 +10,8 @@ import typer
 
 from moorage.model.errors import MoorageError
 
-# Each is a module of this package with a function of the same name, spelt with underscores.
-COMMANDS = ("scheduler", "agent", "status", "why", "crds", "webhook-config", "sandbox", "demo", "replay")
+# Each is a module of this package with a function or group of the same name, spelt with underscores.
+COMMANDS = ("scheduler", "agent", "status", "why", "device", "crds", "webhook-config", "sandbox", "demo", "replay")
 _EXTRA_MODULES = {"cryptography", "google", "grpc", "numba", "numpy", "prometheus_client", "rattler", "uvloop"}
 
 
@@ -34,7 +34,11 @@ def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     app.callback()(_root)
     for name in commands:
         module = name.replace("-", "_")
-        app.command(name)(getattr(importlib.import_module(f"moorage.cli.{module}"), module))
+        command = getattr(importlib.import_module(f"moorage.cli.{module}"), module)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
     return app
 
 

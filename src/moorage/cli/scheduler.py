@@ -16,9 +16,14 @@ from moorage.dialects.hami.policies import read_device_keys
 from moorage.kube.resources import Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.requests import DevicePolicy, Policy
+from moorage.scheduler.healing.limits import Limits
 from moorage.scheduler.settings import HAMI_NAME, Settings
 
-_DEFAULTS = Settings()
+_DEFAULTS, _BRAKE = Settings(), Limits()
+
+
+def _for_brake(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="The brake on evictions and resets")
 
 
 def _for_hami(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -48,6 +53,15 @@ def scheduler(
     wire_limits: Annotated[
         bool, typer.Option("--wire-limits", help="The webhook wires GPU limits into pods, for nodes without CDI.")
     ] = False,
+    brake_window: Annotated[int, _for_brake("For how many seconds an act counts.")] = _BRAKE.window_seconds,
+    evict_fraction: Annotated[float, _for_brake("Of all devices, emptied in a window.")] = _BRAKE.evict_fraction,
+    evict_floor: Annotated[int, _for_brake("This many, however small the cluster.")] = _BRAKE.evict_floor,
+    evict_stop_fraction: Annotated[
+        float, _for_brake("Evict nothing while more of the devices than this call for it.")
+    ] = _BRAKE.evict_stop_fraction,
+    reset_fraction: Annotated[float, _for_brake("Resets in a window, per node with devices.")] = _BRAKE.reset_fraction,
+    reset_floor: Annotated[int, _for_brake("This many, however small the cluster.")] = _BRAKE.reset_floor,
+    resets_at_once: Annotated[int, _for_brake("Nodes that may be resetting together.")] = _BRAKE.resets_at_once,
     extender_listen: Annotated[str | None, _for_hami("Serve kube-scheduler here.", "HOST:PORT")] = None,
     extender_client_ca_file: Annotated[
         Path | None,
@@ -103,6 +117,15 @@ def scheduler(
         labelled_pod=_own_pod() if leader_label else None,
         hami_metrics=hami_metrics,
         legacy_metrics=legacy_metrics,
+        brake=Limits(
+            window_seconds=brake_window,
+            evict_fraction=evict_fraction,
+            evict_floor=evict_floor,
+            evict_stop_fraction=evict_stop_fraction,
+            reset_fraction=reset_fraction,
+            reset_floor=reset_floor,
+            resets_at_once=resets_at_once,
+        ),
     )
     admission = Options(
         scheduler_name=settings.names[0] if webhook_scheduler_name is None else webhook_scheduler_name,

@@ -217,6 +217,7 @@ class Keeper:
             wanted={seat.rank: seat.request for seat in seats if seat.request},
             fixed={s.rank: s.node for s in gang.seats.values() if s.booking or (s.node and not is_lost(s))},
             noun="bundle" if gang.group_uid else "member",
+            tied=self._reservations.is_tied(gang, is_lost),
         )
 
     def _stop_waiting(self, gang: Gang) -> None:

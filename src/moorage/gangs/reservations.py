@@ -13,6 +13,7 @@ from moorage.placement.fit import booking_on, device_indexes, fit
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import member_preference
 from moorage.placement.soundness import is_sound, would_be_sound
+from moorage.planning.network import is_cut_off, networked
 
 
 def key_of(gang: Gang, seat: Seat) -> str:
@@ -57,7 +58,9 @@ class Reservations:
         book, request = self.ledger.nodes.get(seat.node), seat.request
         if book and request and self.allows(request, book):
             booking = booking_on(book, request, seat.devices)
-            if not booking or not would_be_sound(book, booking):
+            if not booking or not would_be_sound(book, booking) or self._lacks_network(gang, booking):
+                if seat.node in self.ledger.unnetworked and _spans_nodes(gang):
+                    request = networked(request)
                 booking = fit(book.unclaimed(), request, member_preference(request))
             if booking:
                 self.reserve(gang, seat, booking)
@@ -100,5 +103,24 @@ class Reservations:
         return bool(book and is_sound(book.unclaimed(), self.ledger.bookings[key_of(gang, seat)]))
 
     def still_holds(self, gang: Gang, seat: Seat) -> bool:
+        if seat.booking and self._lacks_network(gang, seat.booking):
+            return False
         book = self.ledger.nodes.get(seat.node)
         return bool(book and seat.request and self.allows(seat.request, book) and self.has_its_room(gang, seat))
+
+    def is_tied(self, gang: Gang, is_lost: Callable[[Seat], bool]) -> bool:
+        """Whether a seat that stays holds a device with a network fault."""
+        if not self.ledger.unnetworked:
+            return False
+        bookings = (
+            seat.booking or (self.ledger.bookings.get(seat.member.uid) if seat.member and not is_lost(seat) else None)
+            for seat in gang.seats.values()
+        )
+        return any(is_cut_off(self.ledger, booking) for booking in bookings if booking)
+
+    def _lacks_network(self, gang: Gang, booking: Booking) -> bool:
+        return is_cut_off(self.ledger, booking) and _spans_nodes(gang)
+
+
+def _spans_nodes(gang: Gang) -> bool:
+    return len({seat.node for seat in gang.seats.values() if seat.node}) > 1

@@ -51,6 +51,13 @@ class Client:
         self.default_namespace = default_namespace
         self._transport = transport
         self._checks: tuple[Callable[[], None], ...] = ()
+        self._attempts = ATTEMPTS
+
+    def impatient(self) -> "Client":
+        """A client that raises at the first 429, for callers that have their own way to wait."""
+        impatient = copy.copy(self)
+        impatient._attempts = 1
+        return impatient
 
     def guarded(self, check: Callable[[], None]) -> "Client":
         """A client that calls `check` right before every attempt of every write. What it raises stops the write."""
@@ -212,7 +219,7 @@ class Client:
         """Return when the request should be sent again."""
         if response.status == 401 and attempt == 1:
             return  # The transport renews its credentials first.
-        if response.status != 429 or attempt >= ATTEMPTS:
+        if response.status != 429 or attempt >= self._attempts:
             raise decoding.failure(response.status, response.body)
         await self.clock.sleep(min(self._seconds_asked(response.retry_after), LONGEST_PAUSE_SECONDS))
 

@@ -30,6 +30,7 @@ class Resource(Struct, frozen=True):
 PODS = Resource("", "v1", "pods", namespaced=True)
 NODES = Resource("", "v1", "nodes", namespaced=False)
 EVENTS = Resource("", "v1", "events", namespaced=True)
+CONFIG_MAPS = Resource("", "v1", "configmaps", namespaced=True)
 QUOTAS = Resource("", "v1", "resourcequotas", namespaced=True)
 NAMESPACES = Resource("", "v1", "namespaces", namespaced=False)
 LEASES = Resource("coordination.k8s.io", "v1", "leases", namespaced=True)

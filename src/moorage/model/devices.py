@@ -51,6 +51,7 @@ class DeviceSelector(Struct, frozen=True, kw_only=True, cache_hash=True):
     modes: frozenset[str] = frozenset()
     ids: frozenset[str] = frozenset()
     barred_ids: frozenset[str] = frozenset()
+    networked: bool = False  # Only those that can serve a gang that spans nodes.
 
     def accepts(self, model: str) -> bool:
         if self.models and model not in self.models:

@@ -64,7 +64,7 @@ class DeviceBook:
                 device.anonymous,
                 device.dedicated,
             ),
-            *(device.healthy and not device.closed, device.mode, device.partitioning, self.only),
+            *(device.healthy and not device.closed, device.networked, device.mode, device.partitioning, self.only),
             *(self.memory_mib, self.cores, self.tenants, self.sole_tenants),
             marks and (marks.sharings, frozenset(marks.partitions), marks.units, marks.fault),
         )

@@ -25,6 +25,7 @@ class Ledger:
         self.table = Table()
         self.labels = LabelIndex()
         self.node_changes = 0
+        self.unnetworked: dict[str, frozenset[str]] = {}  # Devices with a network fault, by node. Mostly empty.
         self._by_node: dict[str, dict[str, Booking]] = {}  # Also for nodes that are not known now.
         self._placements = self._departures = 0
 
@@ -38,12 +39,16 @@ class Ledger:
         book = self.nodes[node.name] = self.rows[row] = NodeBook(node, row, self._by_node.setdefault(node.name, {}))
         self.table.write_node(book)
         self.labels.set_node(row, node)
+        self.unnetworked.pop(node.name, None)
+        if ids := [device.id for device in node.devices if not device.networked]:
+            self.unnetworked[node.name] = frozenset(ids)
         return True
 
     def remove_node(self, name: str) -> None:
         """Forget a node. Its bookings count again if it returns."""
         if book := self.nodes.pop(name, None):
             del self.rows[book.row]
+            self.unnetworked.pop(name, None)
             self.table.free_row(book.row)
             if not book.bookings:
                 del self._by_node[name]

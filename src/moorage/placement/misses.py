@@ -27,6 +27,7 @@ class Cause(IntEnum):
     UNACCOUNTED_DEVICES = auto()
     UNHEALTHY = auto()
     DEVICE_CLOSED = auto()
+    NO_NETWORK = auto()
     CONTRADICTION = auto()
     DEVICE_TAKEN = auto()
     DEVICE_MEMORY = auto()

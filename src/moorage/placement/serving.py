@@ -148,4 +148,6 @@ def _selector_miss(selector: DeviceSelector, device: Device) -> Miss | None:
         return Miss(Cause.MODE, subject=device.mode)
     if (selector.ids or selector.barred_ids) and (device.anonymous or not selector.accepts_id(device.id)):
         return Miss(Cause.DEVICE_ID)
+    if selector.networked and not device.networked:
+        return Miss(Cause.NO_NETWORK, subject=device.id)
     return None

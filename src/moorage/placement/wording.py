@@ -26,6 +26,7 @@ _TEXTS = {
     Cause.UNACCOUNTED_DEVICES: ("with {noun}s in unknown use", "cannot give out {noun}s: {subject}"),
     Cause.UNHEALTHY: ("with unhealthy {noun}s", "has the unhealthy {noun} {subject}"),
     Cause.DEVICE_CLOSED: ("with closed {noun}s", "has a closed {noun}: {subject}"),
+    Cause.NO_NETWORK: ("with {noun}s off the network", "has a network fault on the {noun} {subject}"),
     Cause.CONTRADICTION: ("with contradictory records of {noun}s", "has an unusable {noun}: {subject}"),
     Cause.DEVICE_TAKEN: ("with no free {noun}", "has no {next_} {noun} that is not taken whole"),
     Cause.DEVICE_MEMORY: ("short of {noun} memory", "lacks {short:,} MiB on its {roomiest} {noun}"),

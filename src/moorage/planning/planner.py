@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from moorage.model.gangs import Topology
@@ -12,6 +13,7 @@ from moorage.model.requests import Booking, DevicePolicy, Request
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import Preference, member_preference
 from moorage.placement.steps import Steps
+from moorage.planning import network
 from moorage.planning.layout import Layout, Path
 from moorage.planning.needs import Needs
 from moorage.planning.room import Room
@@ -34,9 +36,10 @@ class Problem(Struct, frozen=True, kw_only=True):
     wanted: Mapping[int, Request]  # By rank. Not empty.
     fixed: Mapping[int, str] = {}  # The nodes of members that stay, by rank.
     noun: str = "member"
+    tied: bool = False  # One that stays holds a device with a network fault.
 
     def signature(self) -> Hashable:
-        return self.topology, tuple(self.wanted.items()), tuple(self.fixed.items()), self.noun
+        return self.topology, tuple(self.wanted.items()), tuple(self.fixed.items()), self.noun, self.tied
 
 
 class Leaning(Struct, frozen=True):
@@ -57,6 +60,30 @@ class Planner:
 
     def plan(self, problem: Problem, leaning: Leaning | None = None) -> Steps[Plan | Shortfall]:
         """If the ledger changes between steps, the caller must check that the plan still holds."""
+        ledger, homes = self.ledger, set(problem.fixed.values())
+        outcome = yield from self._plan(problem, leaning)
+        if not ledger.unnetworked or isinstance(outcome, Shortfall):
+            return outcome
+        if len(homes | {booking.node for booking in outcome.values()}) == 1:
+            return outcome
+        shortfall = Shortfall(f"must stay on {min(homes, default='')}, where it holds a device with a network fault")
+        if not (problem.tied and len(homes) == 1):
+            if not (flawed := [booking for booking in outcome.values() if network.is_cut_off(ledger, booking)]):
+                return outcome
+            why = network.describe_fault(ledger, flawed[0])
+            wanted = {rank: network.networked(request) for rank, request in problem.wanted.items()}
+            outcome = yield from self._plan(replace(problem, wanted=wanted), leaning)
+            if not isinstance(outcome, Shortfall):
+                return outcome
+            shortfall = replace(outcome, text=f"{outcome.text}; {why}")
+        if len(homes) <= 1 and (topology := network.on_one_node(problem.topology)):
+            outcome = yield from self._plan(replace(problem, topology=topology), leaning)
+            if not isinstance(outcome, Shortfall):
+                return outcome
+            shortfall = replace(shortfall, limited=shortfall.limited or outcome.limited)
+        return shortfall
+
+    def _plan(self, problem: Problem, leaning: Leaning | None) -> Steps[Plan | Shortfall]:
         ledger = self.ledger
         if len(set(problem.wanted.values())) > MAX_DISTINCT_REQUESTS:
             return Shortfall(f"has more than {MAX_DISTINCT_REQUESTS:,} different requests", limited=True)

@@ -93,7 +93,7 @@ class Cluster:
         self._names = scheduler_names
         self._listener = listener or Listener()
         self._node_reader = NodeReader(catalog)
-        self._grantees: dict[str, str] = {}  # The names of bound pods that have grants, by uid.
+        self.grantees: dict[str, str] = {}  # The names of bound pods that have grants, by uid.
         self._repulsions = Repulsions()
         self._arrivals = itertools.count()
         self.now = steady_time(clock or SystemClock())
@@ -234,7 +234,7 @@ class Cluster:
         self._leave(uid)
         self.assumed.discard(uid)
         self.faults.pop(uid, None)
-        self._grantees.pop(uid, None)
+        self.grantees.pop(uid, None)
         self._release(uid)
         if self._repulsions.remove(uid):
             self._repel_afresh()
@@ -271,7 +271,7 @@ class Cluster:
         if booking.closes_node or not booking.doubt or outline_of(pod, self.catalog).stale:
             self._note_fault(uid, booking.doubt and f"devices on node {booking.node} are closed: {booking.doubt}")
         if booking.grants:
-            self._grantees[uid] = f"{pod.metadata.namespace}/{pod.metadata.name}"
+            self.grantees[uid] = f"{pod.metadata.namespace}/{pod.metadata.name}"
         self._rebook(uid, booking)
         self._review_records(booking.node)
         if self._repulsions.add(uid, booking.node, read_repulsions(pod)):
@@ -304,9 +304,9 @@ class Cluster:
     def _review_records(self, node: str) -> None:
         """Faults of a node whose pods hold devices that it does not list, or in ways that cannot be."""
         book, fault = self.ledger.nodes.get(node), ""
-        if book and book.strays and (uid := min(book.strays.keys() & self._grantees.keys(), default="")):
+        if book and book.strays and (uid := min(book.strays.keys() & self.grantees.keys(), default="")):
             fault = (
-                f"devices on node {node} are closed: pod {self._grantees[uid]} holds {book.strays[uid][0]!r}, which "
+                f"devices on node {node} are closed: pod {self.grantees[uid]} holds {book.strays[uid][0]!r}, which "
                 "the node does not list. Delete the pod, or list the device again"
             )
         self._note_fault(f"{node}/strays", fault)

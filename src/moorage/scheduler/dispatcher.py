@@ -13,6 +13,7 @@ from moorage.kube.errors import ApiError, BadConfig, Unreachable
 from moorage.kube.resources import PODS, Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.requests import Booking
+from moorage.placement.books import NodeBook
 from moorage.scheduler.binder import Binder, Outcome
 from moorage.scheduler.cluster import Cluster, PendingPod
 from moorage.scheduler.locks import LockFailed, NodeLocks, Stuck
@@ -69,6 +70,7 @@ class Dispatcher:
             raise InvalidInput(f"node {booking.node} has gone")
         if book.unlisted_in(booking):
             raise InvalidInput(f"node {booking.node} no longer lists the devices")
+        _require_open(book, booking)
         papers = handover(pod.outline, book.node, booking, self._client.clock.now(), cluster.catalog)
         if tenancy or pod.has_seat:
             return Handover({**papers.annotations, SEAT: tenancy}, papers.labels, papers.locks)
@@ -92,6 +94,11 @@ class Dispatcher:
                 await self._label(ref, papers.labels)
             elif papers.labels:
                 self._unlabelled.put_nowait((ref, papers.labels))
+            try:
+                self._papers(pod, booking, tenancy)  # A device may have closed while the lock was awaited.
+            except InvalidInput as error:
+                await self.locks.release(node, papers.locks, ref)
+                return Outcome(refusal=str(error))
             self._binder.reserve()
             outcome = await self._binder.bind(ref, node, papers.annotations, tell)
             held = self._cluster.ledger.bookings.get(ref.uid)
@@ -106,6 +113,14 @@ class Dispatcher:
             await self._client.patch(PODS, pod.name, patch, namespace=pod.namespace)
         except (ApiError, BadConfig, Unreachable) as error:
             log.info("cannot label pod %s: %s", pod, error, extra={"pod": str(pod)})
+
+
+def _require_open(book: NodeBook, booking: Booking) -> None:
+    for grant in booking.grants:
+        for share in grant.shares:
+            if (used := book.device_named(share.device)) and (used.device.closed or not used.device.healthy):
+                why = used.device.closed or "is unhealthy"
+                raise InvalidInput(f"device {share.device} on node {booking.node} {why}")
 
 
 async def _refuse(why: str) -> Outcome:

@@ -9,8 +9,11 @@ from prometheus_client.registry import Collector
 
 from moorage.dialects.writes import Waiting
 from moorage.model.gangs import State
+from moorage.model.health import Phase
 from moorage.placement.books import NodeBook
 from moorage.placement.ledger import Ledger
+from moorage.scheduler.healing.brake import Act
+from moorage.scheduler.healing.healer import Healer
 from moorage.scheduler.term import Term
 
 _NODES_PER_STEP = 64
@@ -43,6 +46,20 @@ class Gauges(Collector):
         for state in State:
             gangs.add_metric([state], states[state])
         yield gangs
+        yield from _healing(term.healer)
+
+
+def _healing(healer: Healer) -> Iterator[GaugeMetricFamily]:
+    engaged = GaugeMetricFamily("moorage_brake_engaged", "1 while the brake holds something back.", labels=["act"])
+    for act in Act:
+        engaged.add_metric([act], int(act in healer.held))
+    yield engaged
+    yield GaugeMetricFamily("moorage_evictions_blocked", "Pods whose eviction is refused.", len(healer.evictor.blocked))
+    phases = GaugeMetricFamily("moorage_devices_by_phase", "Devices that agents report on.", labels=["phase"])
+    counts = healer.count_phases()
+    for phase in Phase:
+        phases.add_metric([phase], counts[phase])
+    yield phases
 
 
 class _Devices(Collector):

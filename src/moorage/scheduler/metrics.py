@@ -12,3 +12,6 @@ class Metrics:
         self.bind_errors = Counter("moorage_bind_errors", "Binds whose first attempt failed.", registry=registry)
         self.bind_seconds = Histogram("moorage_bind_seconds", "Time to the answer to a Binding.", registry=registry)
         self.conditions = Counter("moorage_condition_writes", "Reasons written to waiting pods.", registry=registry)
+        self.evictions = Counter("moorage_evictions", "Pods evicted from failed or drained devices.", registry=registry)
+        self.eviction_refusals = Counter("moorage_eviction_refusals", "Attempts that failed.", registry=registry)
+        self.reset_permits = Counter("moorage_reset_permits", "Resets that were allowed.", registry=registry)

@@ -1,10 +1,11 @@
 """How one scheduler is configured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.kube.resources import Ref
 from moorage.model.requests import DevicePolicy, Policy
+from moorage.scheduler.healing.limits import Limits
 
 DEFAULT_NAME = "moorage"
 HAMI_NAME = "hami-scheduler"
@@ -27,3 +28,4 @@ class Settings:
     labelled_pod: Ref | None = None  # Its own, if that is to carry HAMi's role label.
     hami_metrics: bool = False
     legacy_metrics: bool = False  # Those series under their old names too.
+    brake: Limits = field(default_factory=Limits)

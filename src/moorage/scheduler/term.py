@@ -30,6 +30,7 @@ from moorage.scheduler.explainer import Explainer
 from moorage.scheduler.finder import Finder
 from moorage.scheduler.gangs.service import GangService
 from moorage.scheduler.hami_tenants import Tenants
+from moorage.scheduler.healing.healer import Healer
 from moorage.scheduler.informers import core_informers
 from moorage.scheduler.metrics import Metrics
 from moorage.scheduler.pacing import run_steps
@@ -61,6 +62,7 @@ class Term(Listener):
         self._reporter = Reporter(client, metrics, settings.names[0], self._binds_are_busy)
         self.dispatcher = Dispatcher(client, self.cluster, self._binder)
         self.events = Events(client, settings.names[-1], self._reporter.give_way_to_binds)
+        self.healer = Healer(client, self.cluster, self.events, metrics, settings)
         self._settings = settings
         self.rationing = Rationing(self.engine.ledger, self._enqueue)
         self._deciding = asyncio.Lock()
@@ -82,8 +84,8 @@ class Term(Listener):
 
     async def run(self, warming: asyncio.Future[None] | None) -> None:
         async with self._tasks as tasks:
-            selector = self._settings.node_selector
-            informers = core_informers(self.client, self.cluster, self.dispatcher.locks, selector, self.tenants)
+            selector, locks = self._settings.node_selector, self.dispatcher.locks
+            informers = core_informers(self.client, self.cluster, locks, self.healer, selector, self.tenants)
             informers += self._gangs.informers()
             for informer in informers:
                 tasks.create_task(informer.run())
@@ -98,6 +100,7 @@ class Term(Listener):
                 tasks.create_task(chore())
             tasks.create_task(self._finder.run())
             tasks.create_task(self.events.run())
+            tasks.create_task(self.healer.run())
             tasks.create_task(self.dispatcher.label_forever())
             try:
                 await self._decide_forever()
@@ -149,6 +152,7 @@ class Term(Listener):
         self._finder.node_gained(name)
         self.rationing.node_gained()
         self.dispatcher.locks.pod_left(name)
+        self.healer.stir(name)
         if self.queue.parked or self.rationing or self.engine.ledger.quotas.eased:
             self._has_work.set()
 
