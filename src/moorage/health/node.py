@@ -117,9 +117,8 @@ class NodeHealth:
             # The time keeps it unique even if the stored state is lost.
             request = f"{int(now * 1000)}-{state.requests}"
             state.attempt = Attempt(request=request, devices=ready[0], faulty=(), phase=Phase.AWAITING_PERMIT)
-        elif attempt and attempt.phase is Phase.AWAITING_PERMIT:
-            if permit == attempt.request and attempt.devices in ready:
-                return self._begin(attempt)
+        elif attempt and attempt.phase is Phase.AWAITING_PERMIT and attempt.devices in ready:
+            return self._begin(attempt) if permit == attempt.request else None
         return None
 
     def reset_ended(self, error: str, now: float) -> None:
