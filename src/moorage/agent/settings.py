@@ -33,6 +33,12 @@ class DeviceSettings(_Section, frozen=True, kw_only=True):
     core_scaling: _Scaling | None = None
 
 
+class HealthSettings(_Section, frozen=True, kw_only=True):
+    reset: bool = False  # Hot reset of idle devices.
+    policy_config_map: Annotated[str, Meta(pattern=r"^[a-z0-9-]+/[a-z0-9.-]+\Z")] = "kube-system/moorage-fault-policy"
+    ascend_records: bool = False
+
+
 class Settings(_Section, frozen=True, kw_only=True):
     handoff: Literal["cdi", "directory"] = "directory"
     slots: _Slots = 10
@@ -41,6 +47,7 @@ class Settings(_Section, frozen=True, kw_only=True):
     core_scaling: _Scaling = 1
     devices: tuple[DeviceSettings, ...] = ()
     resources: dict[str, str] = {}  # The name to offer in place of each usual one.
+    health: HealthSettings = field(default_factory=HealthSettings)
     nvidia: NvidiaSettings = field(default_factory=NvidiaSettings)
     ascend: AscendSettings = field(default_factory=AscendSettings)
 

@@ -71,6 +71,7 @@ class Tenants:
         served: Callable[[], set[Holder]],
     ) -> None:
         self.partitions: Partitions
+        self.barred: Callable[[str], str] = lambda _device: ""  # Why no container may start on a device now.
         self._client = client
         self._pods = pods
         self._stock = stock
@@ -87,6 +88,23 @@ class Tenants:
     def holders(self) -> set[Holder]:
         unseen = {(uid, grant.container) for uid, pod in self._unseen.items() for grant in vetting.live_grants(pod)}
         return self._pods.holders() | unseen
+
+    def busy_devices(self) -> frozenset[str] | None:
+        """Those that a live pod is granted or has been started on. None while that is not known."""
+        if not self._pods.informer.synced.is_set() or self._pods.unreadable:
+            return None
+        served = {uid for uid, _ in self._served()}
+        busy: set[str] = set()
+        for uid, pod in (self._unseen | self._pods.by_uid).items():
+            if pod.finished:
+                continue
+            try:
+                busy.update(share.device for grant in vetting.grants_of(pod) for share in grant.shares)
+            except Refusal:
+                if uid in served:  # It runs on devices that nothing names any more.
+                    return None
+            busy.update(each.share.device for held in self._started.get(uid, {}).values() for each in held)
+        return frozenset(busy)
 
     async def resolve(self, resource: str, uid: str, container: str) -> Outfit | None:
         async with self.turn:
@@ -127,6 +145,9 @@ class Tenants:
         if vetting.has_succeeded(pod, container):
             return None  # It will not run again, and a refusal would stop the containers that share its slots.
         shares = vetting.shares_for(stock, pod, container, resource)
+        for _, share in shares:
+            if reason := self.barred(share.device):
+                raise Refusal(f"no container may start on the device {share.device} now: {reason.rstrip('.')}.")
         started = self._started.keys() | {uid for uid, _ in self._served()}
         if uid not in started:  # One that has started keeps its place, whatever has come since.
             vetting.check_room(stock, pod, (pods[other] for other in started if other in pods))
