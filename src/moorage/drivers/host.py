@@ -1,18 +1,21 @@
 """The child process that makes a driver's calls: `python -m moorage.drivers.host NAME [ARGUMENT…]`.
 
-Each call and each answer is one line of JSON.
+Each call and each answer is one line of JSON. So is each signal, on a descriptor that the call to `watch` names.
 """
 
+import contextlib
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage.drivers.protocol import Driver, DriverError, DriverMissing, Instance
+from moorage.drivers.protocol import Driver, DriverError, DriverMissing, Instance, Medic, PartlyWatching
+from moorage.model.health import Signal
 from moorage.model.partitions import Partition
 
 VENDORS = ("nvidia", "ascend")
@@ -23,6 +26,9 @@ _ARGUMENTS: dict[str, Any] = {
     "create": tuple[str, Partition],
     "destroy": tuple[Instance],
     "separate_dies": tuple[bool],
+    "checkups": tuple[()],
+    "watch": tuple[int],
+    "reset": tuple[tuple[str, ...], str],
 }
 
 
@@ -36,7 +42,37 @@ class Answer(Struct):
     error: str = ""
 
 
-def open_driver(name: str, arguments: Sequence[str]) -> Driver:
+class WholeDriver(Driver, Medic, Protocol): ...
+
+
+class _Relay:
+    """Passes a driver's signals on to the parent, and subscribes only once however often the parent asks."""
+
+    def __init__(self) -> None:
+        self._descriptor = -1
+        self._subscribed = False
+        self._turn = threading.Lock()
+
+    def watch(self, driver: Medic, descriptor: int) -> str:
+        """Says what is not watched, if only a part is."""
+        self._descriptor = descriptor
+        os.set_inheritable(descriptor, False)
+        if not self._subscribed:
+            try:
+                driver.watch(self._tell)
+            except PartlyWatching as error:
+                return str(error)
+            self._subscribed = True
+        return ""
+
+    def _tell(self, signal: Signal) -> None:
+        line = msgspec.json.encode(signal) + b"\n"
+        with self._turn, contextlib.suppress(OSError):  # The parent has gone, and this process is about to.
+            while line:
+                line = line[os.write(self._descriptor, line) :]
+
+
+def open_driver(name: str, arguments: Sequence[str]) -> WholeDriver:
     """Only the chosen vendor's code is imported."""
     if name == SIMULATED:
         from moorage.drivers.simulated import SimulatedDriver
@@ -60,12 +96,13 @@ def open_driver(name: str, arguments: Sequence[str]) -> Driver:
 
 
 def serve(name: str, arguments: Sequence[str], calls: BinaryIO, answers: BinaryIO) -> None:
-    driver = None
+    driver, relay = None, _Relay()
     for line in calls:
         call = msgspec.json.decode(line, type=Call)
         try:
             driver = driver or open_driver(name, arguments)
-            result = getattr(driver, call.method)(*msgspec.json.decode(call.arguments, type=_ARGUMENTS[call.method]))
+            given = msgspec.json.decode(call.arguments, type=_ARGUMENTS[call.method])
+            result = relay.watch(driver, *given) if call.method == "watch" else getattr(driver, call.method)(*given)
             answer = Answer(Raw(msgspec.json.encode(result)))
         except DriverError as error:
             answer = Answer(error=str(error) or f"{call.method} failed")

@@ -18,6 +18,10 @@ class DriverMissing(DriverError):
     """The vendor's library is not on this machine."""
 
 
+class PartlyWatching(DriverError):
+    """Only some events are subscribed to, and those do arrive. Watching again tries for the rest."""
+
+
 class Record(Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
     """These cross the process boundary, and are what a simulated driver's file holds."""
 
@@ -121,4 +125,4 @@ class Medic(Protocol):
         """Subscribe to events and return. `tell` may be called from any thread, for as long as the process lives."""
 
     def reset(self, devices: Sequence[str], faulty: str) -> None:
-        """Reset one whole group, and wait up to three minutes for it to boot. It gets a process of its own."""
+        """Reset one whole group, and wait for it to boot: 333 seconds at worst. It gets a process of its own."""

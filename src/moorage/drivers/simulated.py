@@ -1,19 +1,28 @@
 """A driver with no hardware behind it. A file says what it finds, and is read again at every call."""
 
+import contextlib
 import os
 import signal
 import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
 
+from moorage.dialects import settings
 from moorage.drivers.fleets import ascend, nvidia
 from moorage.drivers.protocol import DriverError, DriverMissing, Instance, Reading, Record, Survey
+from moorage.drivers.simulated_faults import SimulatedFault, checkups_of, signal_of
+from moorage.model.errors import InvalidInput
+from moorage.model.health import Change, Checkup, Signal
 from moorage.model.partitions import Partition
 
 MACHINES = nvidia.MACHINES | ascend.MACHINES
 _FIRST_HANDLE = 100
+_WATCH_SECONDS = 0.05
 
 
 class Description(Record, frozen=True, kw_only=True):
@@ -27,6 +36,8 @@ class Description(Record, frozen=True, kw_only=True):
     hangs: tuple[str, ...] = ()  # The names of calls.
     crashes: tuple[str, ...] = ()
     fails: tuple[str, ...] = ()
+    faults: tuple[SimulatedFault, ...] = ()
+    reset_seconds: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 0
 
 
 def survey_of(description: Description, node: str, made: tuple[Instance, ...] = ()) -> Survey:
@@ -45,8 +56,9 @@ def survey_of(description: Description, node: str, made: tuple[Instance, ...] = 
 
 class SimulatedDriver:
     def __init__(self, file: Path, *, node: str, memory: Path) -> None:
-        """Like real ones, its partitions outlast the process: they are kept in `memory`."""
+        """Like real ones, its partitions and cures outlast the process: they are kept in `memory`, and beside it."""
         self._file, self._node, self._memory = file, node, memory
+        self._cures = memory.with_name(f"{memory.name}.cured")  # Apart, since a reset has a process of its own.
         self._describe("init")
 
     def survey(self) -> Survey:
@@ -91,6 +103,66 @@ class SimulatedDriver:
     def separate_dies(self, separate: bool) -> None:
         self._describe("separate_dies")
 
+    def checkups(self) -> tuple[Checkup, ...]:
+        description = self._describe("checkups")
+        return checkups_of(self._signals(description), self._whole(description), description.lost)
+
+    def watch(self, tell: Callable[[Signal], None]) -> None:
+        known = self._signals(self._describe("watch"))
+        threading.Thread(target=self._follow, args=(known, tell), daemon=True).start()
+
+    def reset(self, devices: Sequence[str], faulty: str) -> None:
+        description = self._describe("reset")
+        survey = self._whole(description)
+        groups = {found.id: found.reset_group or found.id for found in survey.devices}
+        if faulty not in groups or faulty not in devices:
+            raise DriverError(f"{faulty} is not among the devices to reset")
+        if others := [id for id, group in groups.items() if group == groups[faulty] and id not in devices]:
+            raise DriverError(f"{faulty} is not reset, since that would also reset {', '.join(others)}")
+        time.sleep(description.reset_seconds)
+        hit = [fault for fault in description.faults if fault.curable and signal_of(fault, survey).device in devices]
+        self._remember_cured({*self._cured(), *hit})
+
+    def _follow(self, known: list[Signal], tell: Callable[[Signal], None]) -> None:
+        seen = None
+        while True:
+            with contextlib.suppress(OSError, DriverError):  # It may be half written. A checkup tells what is wrong.
+                if (files := (self._file.read_bytes(), self._cured())) != seen:
+                    seen, present = files, self._signals(self._parse(files[0]))
+                    for gone in known:
+                        if gone not in present and gone.change is Change.RAISED:
+                            tell(replace(gone, change=Change.RECOVERED))
+                    for new in present:
+                        if new not in known:
+                            tell(new)
+                    known = present
+            time.sleep(_WATCH_SECONDS)
+
+    def _whole(self, description: Description) -> Survey:
+        return survey_of(replace(description, lost=()), self._node)
+
+    def _signals(self, description: Description) -> list[Signal]:
+        cured, survey = self._cured(), self._whole(description)
+        if not cured.issubset(description.faults):  # One that is taken out and put back is a new fault.
+            self._remember_cured(cured.intersection(description.faults))
+        return [signal_of(fault, survey) for fault in description.faults if fault not in cured]
+
+    def _cured(self) -> frozenset[SimulatedFault]:
+        if not self._cures.exists():
+            return frozenset()
+        return msgspec.json.decode(self._cures.read_bytes(), type=frozenset[SimulatedFault])
+
+    def _remember_cured(self, faults: Iterable[SimulatedFault]) -> None:
+        draft = self._cures.with_name(f"{self._cures.name}.{threading.get_native_id()}")
+        draft.write_bytes(msgspec.json.encode(list(faults)))
+        draft.replace(self._cures)
+
+    def _parse(self, text: bytes) -> Description:
+        try:
+            return settings.typed(settings.load(text, self._file.name), Description)
+        except InvalidInput as error:
+            raise DriverError(f"cannot use {self._file}: {error}") from None
+
     def _made(self) -> tuple[Instance, ...]:
         return (
             msgspec.json.decode(self._memory.read_bytes(), type=tuple[Instance, ...]) if self._memory.exists() else ()
@@ -98,11 +170,9 @@ class SimulatedDriver:
 
     def _describe(self, call: str) -> Description:
         try:
-            description = msgspec.yaml.decode(self._file.read_bytes(), type=Description)
+            description = self._parse(self._file.read_bytes())
         except OSError as error:
             raise DriverMissing(f"cannot read {self._file}: {error.strerror}") from None
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise DriverError(f"cannot use {self._file}: {error}") from None
         if description.missing:
             raise DriverMissing(f"the simulated driver is missing, as {self._file} says")
         if call in description.hangs:

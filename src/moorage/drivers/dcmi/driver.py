@@ -15,7 +15,7 @@ from moorage.drivers.dcmi.products import ASCEND_A3, partitioning_of
 from moorage.drivers.dcmi.readings import reading_of
 from moorage.drivers.dcmi.resets import Reset
 from moorage.drivers.dcmi.switches import Switches
-from moorage.drivers.protocol import DriverError, Instance, Reading, Survey
+from moorage.drivers.protocol import DriverError, Instance, PartlyWatching, Reading, Survey
 from moorage.model.health import Checkup, Scope, Signal
 from moorage.model.partitions import Partition
 
@@ -97,7 +97,10 @@ class DcmiDriver:
                 self._listener = None
                 raise
         if self._is_a3():
-            self._switches.watch(tell)
+            try:
+                self._switches.watch(tell)
+            except DriverError as error:
+                raise PartlyWatching(str(error)) from None
 
     def reset(self, devices: Sequence[str], faulty: str) -> None:
         self._census()
