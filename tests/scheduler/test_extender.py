@@ -9,9 +9,10 @@ import pytest
 from moorage.dialects.extender import BindCall, read_bind, read_filter
 from moorage.kube.resources import EVENTS, LEASES, PODS, QUOTAS, Ref
 from moorage.model.errors import InvalidInput
+from moorage.model.requests import Policy
 from tests.support.gangs import gang, remove
 from tests.support.hami import ALLOCATED, hami_node, holder_of, lock_of, serve
-from tests.support.manifests import node, pod
+from tests.support.manifests import container, node, pod
 from tests.support.tables import cases
 from tests.support.world import simulated
 
@@ -21,7 +22,9 @@ def foreign(name, *ask, **fields):
 
 
 async def ask_filter(world, replica, name, *names, **body):
-    call = read_filter(json.dumps({"Pod": world.api.get(PODS, name), "NodeNames": names or None} | body).encode())
+    call = read_filter(
+        json.dumps({"Pod": body.get("Pod") or world.api.get(PODS, name), "NodeNames": names or None} | body).encode()
+    )
     return json.loads(msgspec.json.encode(await replica.scheduler.extender().filter(call)))
 
 
@@ -219,3 +222,66 @@ async def test_only_the_replica_beside_the_leading_kube_scheduler_leads_and_carr
     assert roles() == {"sched-1": (False, "follower"), "sched-10": (True, "leader")}
     await world.pass_time(20)
     assert replicas["sched-10"].scheduler.extender() is None
+
+
+@simulated
+async def test_filter_avoids_a_node_that_one_holder_keeps_locked(world):
+    world.add(hami_node("a"), hami_node("b"), foreign("holder", 1, 1000), foreign("p", 1, 1000))
+    leader = await world.start(policy=Policy.BINPACK)
+    await ask_filter(world, leader, "holder", "a")
+    await ask_bind(world, leader, "holder", "a")
+    assert (await ask_filter(world, leader, "p", "a", "b"))["NodeNames"] == ["a"]
+    assert "is locked" in await ask_bind(world, leader, "p", "a")
+    assert (await ask_filter(world, leader, "p", "a"))["NodeNames"] == ["a"]
+    assert (await ask_filter(world, leader, "p", "a", "b"))["NodeNames"] == ["b"]
+
+
+@simulated
+async def test_a_pod_with_no_device_is_bound_outside_the_node_selector(world):
+    world.add(hami_node("a", labels={"gpu": "on"}), node("plain", 0), foreign("p", 0))
+    leader = await world.start(node_selector="gpu=on")
+    assert (await ask_filter(world, leader, "p", "a", "plain"))["NodeNames"] == ["a", "plain"]
+    assert await ask_bind(world, leader, "p", "plain") == ""
+    assert world.node_of("p") == "plain"
+
+
+@simulated
+async def test_an_unknown_vendors_pod_passes_only_nodes_that_have_its_resource(world):
+    resource, equipped = "cambricon.com/vmlu", node("equipped", 0)
+    equipped["status"]["allocatable"][resource] = "4"
+    world.add(node("plain", 0), equipped, foreign("p", containers=[container(limits={resource: 1})]))
+    answer = await ask_filter(world, await world.start(), "p", "plain", "equipped")
+    assert answer["NodeNames"] == ["equipped"]
+    assert answer["FailedNodes"] == {"plain": f"the node has no {resource}"}
+
+
+@simulated
+async def test_a_deleted_pod_is_not_booked_again_while_its_bind_is_under_way(world):
+    world.add(hami_node("a"), foreign("p", 1, 1000))
+    leader = await world.start()
+    await ask_filter(world, leader, "p", "a")
+    leader.wire.answer(500, path="/p/binding", times=100)
+    assert "still under way" in await ask_bind(world, leader, "p", "a")
+    body = world.api.get(PODS, "p")
+    world.api.remove(PODS, "p")
+    await world.pass_time(0.01)
+    with pytest.raises(InvalidInput, match="being bound"):
+        await ask_filter(world, leader, "p", "a", Pod=body)
+    await world.pass_time(60)
+    assert not leader.term.engine.ledger.bookings
+
+
+@simulated
+async def test_a_pod_bound_and_deleted_during_a_gap_in_the_watch_frees_its_room(world):
+    world.add(hami_node("a"))
+    leader = await world.start()
+    leader.wire.hold(PODS)
+    world.add(foreign("p", 1))
+    await ask_filter(world, leader, "p", "a")
+    assert await ask_bind(world, leader, "p", "a") == ""
+    await world.pass_time(90)
+    assert leader.term.engine.ledger.bookings
+    world.api.remove(PODS, "p")
+    world.api.expire_history()
+    leader.wire.release(PODS)
+    await world.until(lambda: not leader.term.engine.ledger.bookings, 5)

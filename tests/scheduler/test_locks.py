@@ -2,9 +2,10 @@ import math
 from datetime import timedelta
 
 from moorage.kube.resources import NODES, PODS
+from moorage.model.requests import Policy
 from tests.support.gangs import HOST, gang, in_state, remove, terminating
-from tests.support.hami import ALLOCATED, LOCK, hami_node, holder_of, lock_of, serve, set_lock
-from tests.support.manifests import container, node, pod
+from tests.support.hami import ALLOCATED, LOCK, REGISTER, hami_node, holder_of, lock_of, serve, set_lock
+from tests.support.manifests import GPU, container, node, pod
 from tests.support.tables import cases
 from tests.support.world import simulated
 
@@ -95,7 +96,7 @@ async def test_a_pod_that_dies_during_its_handover_delays_the_others_by_seconds(
         world.edit(PODS, "doomed", "metadata", deletionTimestamp="2030-01-01T00:00:00Z")
     else:
         remove(world, "doomed") if fate == "remove" else world.edit(PODS, "doomed", "status", phase="Failed")
-    await world.until(lambda: holder_of(world, "n") != "doomed", within=3)
+    await world.until(lambda: holder_of(world, "n") != "doomed", within=3.5)
     assert len(set(await serve(world, "n", 10))) == 10
 
 
@@ -208,3 +209,72 @@ async def test_labels_that_a_burst_puts_off_still_arrive(world):
             p["metadata"]["labels"] == {"hami.io/vgpu-node": p["spec"]["nodeName"]} for p in world.api.all(PODS)
         )
     )
+
+
+@cases("change", {name: (name,) for name in ("unhealthy", "none allocatable", "cordoned")})
+@simulated
+async def test_a_pod_is_not_bound_to_a_node_that_closed_while_it_waited(world, change):
+    world.add(hami_node("n"), pod("holder", 1, 1000))
+    await world.start()
+    await world.bound("holder")
+    world.add(pod("p", 1, 1000))
+    await world.pass_time(1)
+    closed = world.api.get(NODES, "n")
+    annotations = closed["metadata"]["annotations"]
+    if change == "unhealthy":
+        annotations[REGISTER] = annotations[REGISTER].replace("true", "false")
+    elif change == "cordoned":
+        closed["spec"]["unschedulable"] = True
+    else:
+        closed["status"]["allocatable"][GPU] = "0"
+    world.api.put(NODES, closed)
+    await world.pass_time(1)
+    world.edit(PODS, "holder", "status", phase="Failed")
+    await world.pass_time(10)
+    assert not world.node_of("p")
+    assert not lock_of(world, "n")
+
+
+@simulated
+async def test_a_bind_in_doubt_keeps_its_node_and_the_next_pod_goes_elsewhere(world):
+    world.add(hami_node("a"), hami_node("b"))
+    leader = await world.start(policy=Policy.BINPACK)
+    leader.wire.answer(500, path="/holder/binding", times=10_000)
+    world.add(pod("holder", 1, 1000))
+    await world.pass_time(1)
+    world.add(pod("p", 1, 1000))
+    await world.pass_time(10)
+    assert (holder_of(world, "a"), world.node_of("p")) == ("holder", "b")
+
+
+@cases("forced", {"terminating": (False,), "deleted by force": (True,)})
+@simulated
+async def test_the_grace_for_a_deleted_holder_counts_from_its_deletion(world, forced):
+    world.add(hami_node("n"), pod("holder", 1, 1000))
+    await world.start()
+    await world.bound("holder")
+    await world.pass_time(3)
+    if forced:
+        world.api.remove(PODS, "holder")
+    else:
+        world.edit(PODS, "holder", "metadata", deletionTimestamp="2030-01-01T00:00:33Z")
+    world.add(pod("p", 1, 9000))
+    await world.pass_time(1.9)
+    assert not world.node_of("p")
+    await world.bound("p")
+
+
+@simulated
+async def test_a_node_is_used_again_after_the_holder_that_kept_it_has_gone(world):
+    world.add(hami_node("a"), hami_node("b"), pod("holder", 1, 1000))
+    await world.start(policy=Policy.BINPACK)
+    await world.bound("holder")
+    world.add(pod("p", 1, 1000))
+    await world.bound("p")
+    set_lock(world, "b", None)
+    for name in ("holder", "p"):
+        world.api.remove(PODS, name)
+    await world.pass_time(60)
+    world.add(pod("q", 1, 1000))
+    await world.bound("q")
+    assert world.node_of("q") == "a"

@@ -1,3 +1,5 @@
+import pytest
+
 from moorage.dialects.hami.config import read_device_config
 from moorage.kube.resources import GANGS, PODS, QUOTAS
 from tests.support.gangs import gang, group, in_state, nodes_of, remove, status, tenant
@@ -72,6 +74,20 @@ async def test_pods_count_by_their_peak_and_shrink_after_init(world):
     await world.bound("second", within=1)
 
 
+@pytest.mark.parametrize(("init", "app"), [(8000, 4000), (8000, 8000), (4000, 8000)])
+@simulated
+async def test_an_init_container_and_an_app_on_different_cards_are_not_both_charged(world, init, app):
+    quota(world, "q", {MEMORY: 10000})
+    spread = {"hami.io/gpu-scheduler-policy": "spread"}
+    world.add(node("n", 4), pod("p", 1, app, initContainers=[container("i", 1, init)], annotations=spread))
+    await world.start()
+    await world.bound("p")
+    shares = world.shares_of("p")
+    assert shares["i"][0][0] != shares["main"][0][0]
+    world.add(pod("over", 1, 2001), pod("rest", 1, 2000))
+    assert await settled(world) == ["p", "rest"]
+
+
 @simulated
 async def test_a_stream_of_updates_never_lifts_the_limit_or_rewrites_conditions(world):
     quota(world, "q", {MEMORY: 1000})
@@ -113,11 +129,20 @@ async def test_a_scoped_quota_covers_only_its_pods(world, spec, bound):
 
 
 @simulated
-async def test_a_limit_in_bytes_allows_no_devices_and_says_why(world):
-    quota(world, "q", {MEMORY: "8Gi"})
+async def test_a_million_as_the_api_server_writes_it_is_a_plain_limit(world):
+    quota(world, "q", {MEMORY: "1M"})
+    world.add(node("n", 13, 80000), pod("twelve", 12, 80000), pod("one-more", 1, 80000))
+    await world.start()
+    assert len(await settled(world)) == 1
+
+
+@pytest.mark.parametrize("limit", ["8Gi", "8G", "1T", "1P", "1E"])
+@simulated
+async def test_a_limit_in_bytes_allows_no_devices_and_says_why(world, limit):
+    quota(world, "q", {MEMORY: limit})
     world.add(node("n"), pod("gpu", 1, 1), pod("cpu", cpu=1))
     await world.start()
-    await world.waiting("gpu", f"spec.hard sets {MEMORY} to 8Gi")
+    await world.waiting("gpu", f"spec.hard sets {MEMORY} to {limit}")
     assert await settled(world) == ["cpu"]
 
 

@@ -118,7 +118,7 @@ async def test_a_denial_reaches_the_pods_author(cluster):
         assert cause in (await cluster.refusal(manifest)).partition("denied the request: ")[2]
 
 
-async def test_o2_with_the_webhook_down_only_accelerator_pods_are_refused(cluster):
+async def test_with_the_webhook_down_only_accelerator_pods_are_refused(cluster):
     await cluster.stop_webhook()
     bare = {"name": "bare", "image": "example.invalid/app"}
     busy = {"cpu": 1, "memory": "1Gi", "ephemeral-storage": "1Gi", "example.com/nic": 1}

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
 from moorage.dialects.gang_objects import SEAT
@@ -12,7 +12,8 @@ from moorage.kube.client import Client
 from moorage.kube.errors import ApiError, BadConfig, Unreachable
 from moorage.kube.resources import PODS, Ref
 from moorage.model.errors import InvalidInput
-from moorage.model.requests import Booking
+from moorage.model.requests import Booking, Request
+from moorage.model.rules import CORDON_KEY, Taint
 from moorage.placement.books import NodeBook
 from moorage.scheduler.binder import Binder, Outcome
 from moorage.scheduler.cluster import Cluster, PendingPod
@@ -31,7 +32,7 @@ class Dispatcher:
         self._client = client
         self._cluster = cluster
         self._binder = binder
-        self._handovers = 0  # Nodes at which a pod has its turn.
+        self._handovers = 0  # Pods that are taking a lock, or binding under one.
         self._unlabelled: asyncio.Queue[tuple[Ref, Mapping[str, str]]] = asyncio.Queue()
 
     def send(
@@ -55,21 +56,14 @@ class Dispatcher:
                 await self._label(pod, labels)
                 await self._client.clock.sleep(_PAUSE_IN_A_BURST_SECONDS if self._handovers >= _FEW_HANDOVERS else 0)
 
-    @contextlib.asynccontextmanager
-    async def _turn_at(self, node: str) -> AsyncIterator[None]:
-        async with self.locks.turn_at(node):
-            self._handovers += 1
-            try:
-                yield
-            finally:
-                self._handovers -= 1
-
     def _papers(self, pod: PendingPod, booking: Booking, tenancy: str) -> Handover:
         cluster = self._cluster
         if (book := cluster.ledger.nodes.get(booking.node)) is None:
             raise InvalidInput(f"node {booking.node} has gone")
         if book.unlisted_in(booking):
             raise InvalidInput(f"node {booking.node} no longer lists the devices")
+        if book.node.cordoned and isinstance(pod.need, Request) and not pod.need.rules.tolerates(Taint(CORDON_KEY)):
+            raise InvalidInput(f"node {booking.node} is cordoned")
         _require_open(book, booking)
         papers = handover(pod.outline, book.node, booking, self._client.clock.now(), cluster.catalog)
         if tenancy or pod.has_seat:
@@ -80,31 +74,45 @@ class Dispatcher:
         self, pod: PendingPod, booking: Booking, tenancy: str, tell: Tell, *, patient: bool
     ) -> Outcome:
         ref, node, began = pod.ref, booking.node, self._client.clock.monotonic()
-        if node in self.locks.stuck:
-            tell(self.locks.stuck[node])
-        async with self._turn_at(node):
-            try:
-                papers = self._papers(pod, booking, tenancy)  # Again: the wait may have been long.
-                await self.locks.acquire(
-                    node, papers.locks, ref, lambda: ref.uid in self._cluster.assumed, began=began, patient=patient
-                )
-            except (InvalidInput, LockFailed) as error:
-                return Outcome(refusal=str(error), stuck=isinstance(error, Stuck))
-            if papers.labels and self._handovers < _FEW_HANDOVERS:
-                await self._label(ref, papers.labels)
-            elif papers.labels:
-                self._unlabelled.put_nowait((ref, papers.labels))
-            try:
-                self._papers(pod, booking, tenancy)  # A device may have closed while the lock was awaited.
-            except InvalidInput as error:
-                await self.locks.release(node, papers.locks, ref)
-                return Outcome(refusal=str(error))
-            self._binder.reserve()
-            outcome = await self._binder.bind(ref, node, papers.annotations, tell)
+        if why := self.locks.why_stuck(node):
+            tell(why)
+        try:
+            async with self.locks.turn_at(node):
+                with self._handing_over():
+                    first = self._papers(pod, booking, tenancy)  # Again: the wait may have been long.
+                    await self.locks.acquire(
+                        node, first.locks, ref, lambda: ref.uid in self._cluster.assumed, began=began, patient=patient
+                    )
+        except (InvalidInput, LockFailed) as error:
+            return Outcome(refusal=str(error), stuck=isinstance(error, Stuck))
+        with self.locks.binding_at(node), self._handing_over():
+            outcome = await self._bind_under_lock(pod, booking, tenancy, tell, first.labels)
             held = self._cluster.ledger.bookings.get(ref.uid)
             if outcome.refusal or outcome.gone or not held or held.node != node:
-                await self.locks.release(node, papers.locks, ref)
+                await self.locks.release(node, first.locks, ref)
             return outcome
+
+    async def _bind_under_lock(
+        self, pod: PendingPod, booking: Booking, tenancy: str, tell: Tell, labels: Mapping[str, str]
+    ) -> Outcome:
+        if labels and self._handovers < _FEW_HANDOVERS:
+            await self._label(pod.ref, labels)
+        elif labels:
+            self._unlabelled.put_nowait((pod.ref, labels))
+        try:
+            papers = self._papers(pod, booking, tenancy)  # A device may have closed during any wait.
+        except InvalidInput as error:
+            return Outcome(refusal=str(error))
+        self._binder.reserve()
+        return await self._binder.bind(pod.ref, booking.node, papers.annotations, tell)
+
+    @contextlib.contextmanager
+    def _handing_over(self) -> Iterator[None]:
+        self._handovers += 1
+        try:
+            yield
+        finally:
+            self._handovers -= 1
 
     async def _label(self, pod: Ref, labels: Mapping[str, str]) -> None:
         """A Binding cannot carry labels. No plugin needs them, so a bind goes on without."""

@@ -7,7 +7,7 @@ compare-and-swap, and all of a pod's locks on a node are set in one, so there is
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 EXPIRY_SECONDS = 300
 STUCK_SECONDS = 5  # Behind one holder. After that, pods that could go elsewhere do.
+_SHUNNED_SECONDS = 30  # After the last pod that waited there. Nobody else would notice that the holder has gone.
 # A holder that is not bound may be about to be, and the kubelet may be admitting one that is being deleted.
 _UNBOUND_SECONDS, _DELETED_SECONDS = 10, 2
 _POLL_SECONDS = 1
@@ -50,19 +51,29 @@ class _Door:
     locks: dict[str, str] = field(default_factory=dict)
     since: float = 0  # When those were first seen.
     ours: Ref | None = None  # The pod that this process last locked it for.
+    binding: bool = False  # That pod's bind is under way or in doubt, so it may yet land.
+    leaving_since: float | None = None  # When the holder was first seen deleted.
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class NodeLocks:
     def __init__(self, client: Client, is_booked: Callable[[str], bool]) -> None:
-        self.stuck: dict[str, str] = {}  # Why, by node.
+        self._stuck: dict[str, tuple[str, float]] = {}  # Why and until when, by node.
         self._client = client
         self._clock = client.clock
         self._is_booked = is_booked
         self._doors: dict[str, _Door] = {}
         self._unlocked: dict[str, str] = {}  # The versions of the other nodes.
         self._requests = asyncio.Semaphore(_REQUESTS_IN_FLIGHT)
+
+    def why_stuck(self, node: str) -> str:
+        """Empty unless one holder keeps pods waiting there."""
+        why, until = self._stuck.get(node, ("", 0))
+        return why if why and self._clock.monotonic() < until else ""
+
+    def stuck_nodes(self) -> set[str]:
+        return set(filter(self.why_stuck, self._stuck))
 
     def see(self, node: objects.Metadata) -> None:
         locks = locks_on(node)
@@ -74,13 +85,13 @@ class NodeLocks:
         if (version := int(node.resource_version)) >= door.version:
             door.version = version
             if locks != door.locks:
-                door.locks, door.since = locks, self._clock.monotonic()
-                self.stuck.pop(node.name, None)
+                door.locks, door.since, door.leaving_since = locks, self._clock.monotonic(), None
+                self._stuck.pop(node.name, None)
                 door.news.set()
 
     def forget(self, node: str) -> None:
         self._unlocked.pop(node, None)
-        self.stuck.pop(node, None)
+        self._stuck.pop(node, None)
         if door := self._doors.pop(node, None):
             door.locks = {}
             door.news.set()
@@ -95,6 +106,17 @@ class NodeLocks:
         async with self._door(node).turn:
             yield
 
+    @contextlib.contextmanager
+    def binding_at(self, node: str) -> Iterator[None]:
+        """Enter it straight after `acquire`. The next pod waits, whatever the lock says, but may give up."""
+        door = self._door(node)
+        door.binding = True
+        try:
+            yield
+        finally:
+            door.binding = False
+            door.news.set()
+
     async def acquire(
         self, node: str, keys: Sequence[str], pod: Ref, wanted: Callable[[], bool], *, began: float, patient: bool
     ) -> None:
@@ -102,8 +124,8 @@ class NodeLocks:
         door, conflicts = self._door(node), 0
         try:
             while wanted():
-                if not patient and node in self.stuck and self._clock.monotonic() - began >= STUCK_SECONDS:
-                    raise Stuck(self.stuck[node])
+                if not patient and (why := self.why_stuck(node)) and self._clock.monotonic() - began >= STUCK_SECONDS:
+                    raise Stuck(why)
                 door.news.clear()
                 version = door.version
                 if holder := await self._live_holder(door, keys, node, pod):
@@ -145,6 +167,8 @@ class NodeLocks:
 
     async def _live_holder(self, door: _Door, keys: Sequence[str], node: str, pod: Ref) -> str:
         """Who holds any of the locks and may still need it. Empty if they are all free for the taking."""
+        if door.binding:
+            return f"pod {door.ours}"
         age = self._clock.monotonic() - door.since
         for text in dict.fromkeys(filter(None, map(door.locks.get, keys))):
             lock = read_lock(text)
@@ -154,31 +178,38 @@ class NodeLocks:
             if not lock.pod:
                 return f"a lock that names no pod ({text[:80]!r})"
             fresh = door.ours and _names(lock, door.ours) and age < _POLL_SECONDS and self._is_booked(door.ours.uid)
-            if fresh or await self._needs_it(lock, node, age):
+            if fresh or await self._needs_it(door, lock, node, age):
                 return f"pod {lock.namespace}/{lock.pod}"
         return ""
 
-    async def _needs_it(self, lock: Lock, node: str, age: float) -> bool:
+    async def _needs_it(self, door: _Door, lock: Lock, node: str, age: float) -> bool:
         try:
             async with self._requests:
                 holder = await self._client.get(PODS, lock.pod, type=objects.Pod, namespace=lock.namespace)
         except NotFound:
-            return False
+            just_bound = door.ours is not None and _names(lock, door.ours) and age < _UNBOUND_SECONDS
+            return just_bound and self._left_just_now(door)
         except KubeError:
             return True
         if not holder.spec.node_name:
             return age < _UNBOUND_SECONDS
         if holder.spec.node_name != node or is_past_allocation(holder):
             return False
-        return not holder.metadata.deletion_timestamp or age < _DELETED_SECONDS
+        return not holder.metadata.deletion_timestamp or self._left_just_now(door)
+
+    def _left_just_now(self, door: _Door) -> bool:
+        now = self._clock.monotonic()
+        if door.leaving_since is None:
+            door.leaving_since = now
+        return now - door.leaving_since < _DELETED_SECONDS
 
     async def _wait(self, door: _Door, node: str, holder: str) -> None:
         with contextlib.suppress(TimeoutError):
             async with self._clock.timeout(_POLL_SECONDS):
                 await door.news.wait()
                 return
-        if self._clock.monotonic() - door.since >= STUCK_SECONDS:
-            self.stuck[node] = f"node {node} is locked for its device plugin by {holder}"
+        if (now := self._clock.monotonic()) - door.since >= STUCK_SECONDS:
+            self._stuck[node] = f"node {node} is locked for its device plugin by {holder}", now + _SHUNNED_SECONDS
 
     async def _swap(self, node: str, version: int, locks: Mapping[str, str | None]) -> bool:
         """False, with the node read afresh, if it was not at that version any more."""

@@ -229,7 +229,7 @@ class Term(Listener):
         if (booking := self._finder.place_or_park(line)) is None:
             self.rationing.settled(pod)
             return
-        if booking.node in self.dispatcher.locks.stuck:
+        if self.dispatcher.locks.why_stuck(booking.node):
             booking = self._choose_unlocked(request) or booking
         if booking.grants:
             outcome = within_quota(ledger, pod.account, request, booking, self._choose_briefly)
@@ -245,7 +245,7 @@ class Term(Listener):
 
     def _choose_unlocked(self, request: Request) -> Booking | None:
         ledger = self.engine.ledger
-        stuck = [book.row for book in map(ledger.nodes.get, self.dispatcher.locks.stuck) if book]
+        stuck = [book.row for book in map(ledger.nodes.get, self.dispatcher.locks.stuck_nodes()) if book]
         return self.engine.choose(request, np.delete(np.arange(len(ledger.table.arrays.nodes)), stuck), Effort())
 
     def _start_bind(self, pod: PendingPod, booking: Booking, tenancy: str = "") -> None:

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from moorage.dialects import objects
+from moorage.dialects import objects, writes
 from moorage.dialects.extender import BindCall, FilterCall, filter_result, request_without_rules
 from moorage.dialects.quotas import account_of
 from moorage.dialects.writes import Body
-from moorage.kube.resources import Ref
+from moorage.kube.errors import KubeError
+from moorage.kube.resources import PODS, Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.requests import Booking, Request
 from moorage.placement.engine import Engine
@@ -22,7 +23,7 @@ from moorage.placement.steps import Steps
 from moorage.scheduler.binder import Outcome
 from moorage.scheduler.cluster import PendingPod
 from moorage.scheduler.extender.failures import summaries
-from moorage.scheduler.extender.filtering import Choice, choose_among, load_nodes, success_text
+from moorage.scheduler.extender.filtering import Choice, choose_among, lacking_resources, load_nodes, success_text
 from moorage.scheduler.pacing import run_steps
 from moorage.scheduler.term import Term
 
@@ -39,6 +40,10 @@ class _Offer:
     booking: Booking
     expires: float
     binding: "asyncio.Task[Outcome] | None" = None
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.binding is not None and not self.binding.done()
 
 
 class Extender:
@@ -58,7 +63,9 @@ class Extender:
         except InvalidInput as error:
             raise InvalidInput(f"pod {metadata.namespace}/{metadata.name}: {error}") from None
         if not request.asks:
-            return filter_result(names=call.names, nodes=call.nodes)
+            failed = lacking_resources(self._cluster.ledger, request, call.names or [])
+            names = call.names and [name for name in call.names if name not in failed]
+            return filter_result(names=names, nodes=call.nodes, failed=failed or None)
         if call.nodes is not None:
             return await self._simulate(pod, request, call)
         if not (metadata.uid and metadata.name and metadata.namespace):
@@ -90,6 +97,8 @@ class Extender:
 
     def _withdraw(self, pod: Ref) -> None:
         offer = self._offers.get(pod.uid)
+        if offer and offer.is_under_way:
+            raise InvalidInput(f"pod {pod} is bound, or being bound, to node {offer.booking.node}")
         if offer and not offer.binding:
             del self._offers[pod.uid]
             self._cluster.forget(pod.uid)
@@ -106,15 +115,19 @@ class Extender:
         term.metrics.decisions.inc()
         if uid not in self._last_failure:
             engine.observe(request)
-        choice = yield from choose_among(engine, quotas, pod.account, request, names)
+        choice = Choice(None)
+        if stuck := term.dispatcher.locks.stuck_nodes():
+            unlocked = [name for name in names if name not in stuck]
+            choice = yield from choose_among(engine, quotas, pod.account, request, unlocked)
+        if not choice.booking:
+            choice = yield from choose_among(engine, quotas, pod.account, request, names)
         if not choice.booking and claim.yields_to(pod.order):
             with claim.lifted():
                 choice = yield from choose_among(engine, quotas, pod.account, request, names)
         if choice.booking:
             term.events.record(pod.ref, "FilteringSucceed", success_text(engine, request, names, choice.booking.node))
             booking = replace(choice.booking, account=pod.account)
-            self._offers[uid] = _Offer(pod, booking, self._clock.monotonic() + BOOKING_SECONDS)
-            self._cluster.assume(pod, booking)
+            self._book(pod, booking)
             self._last_failure.pop(uid, None)
             return choice
         texts = summaries(choice.failed)
@@ -125,6 +138,11 @@ class Extender:
             for text in texts:
                 term.events.record(pod.ref, "FilteringFailed", text, warning=True)
         return choice
+
+    def _book(self, pod: PendingPod, booking: Booking) -> None:
+        self._offers.pop(pod.ref.uid, None)  # So that the oldest stays first.
+        self._offers[pod.ref.uid] = _Offer(pod, booking, self._clock.monotonic() + BOOKING_SECONDS)
+        self._cluster.assume(pod, booking)
 
     async def _simulate(self, pod: objects.Pod, request: Request, call: FilterCall) -> Body:
         """The nodes are taken to be empty. The quotas are the live ones."""
@@ -140,9 +158,10 @@ class Extender:
     async def _bind(self, offer: _Offer) -> Outcome:
         ref, node = offer.pod.ref, offer.booking.node
         outcome = await self._term.dispatcher.send(offer.pod, offer.booking, lambda _text: None)
-        del self._offers[ref.uid]
         if outcome.refusal or outcome.gone:
             self._cluster.forget(ref.uid)
+        if ref.uid not in self._cluster.assumed:  # Otherwise it stays until the watch shows the pod.
+            self._offers.pop(ref.uid, None)
         self._term.events.bind_ended(ref, node, _error_of(outcome))
         return outcome
 
@@ -153,12 +172,21 @@ class Extender:
         if pod is None or ref.uid in self._cluster.ledger.bookings or ref.uid in self._cluster.pending:
             return error
         request = request_without_rules(pod, self._cluster.catalog)
-        if request.asks or node not in self._cluster.ledger.nodes:
+        if request.asks or ref.uid in self._offers:
             return error
-        pending, booking = self._cluster.pending_pod(pod, request), Booking(node=node, resources=request.resources)
-        self._offers[ref.uid] = _Offer(pending, booking, self._clock.monotonic() + BOOKING_SECONDS)
-        self._cluster.assume(pending, booking)
+        if node not in self._cluster.ledger.nodes:
+            return await self._bind_unmanaged(ref, node)
+        self._book(self._cluster.pending_pod(pod, request), Booking(node=node, resources=request.resources))
         return await self.bind(BindCall(ref.namespace, ref.name, ref.uid, node))
+
+    async def _bind_unmanaged(self, ref: Ref, node: str) -> str:
+        """To a node outside the node selector, where nothing is booked."""
+        try:
+            body = writes.binding(ref.name, ref.uid, node, {})
+            await self._term.client.post(PODS, ref.name, "binding", body, namespace=ref.namespace)
+        except KubeError as error:
+            return str(error)
+        return ""
 
     async def _expire_forever(self) -> None:
         while True:
@@ -167,10 +195,22 @@ class Extender:
             for uid, offer in list(self._offers.items()):
                 if offer.expires > now:
                     break
+                if offer.is_under_way or self._offers.get(uid) is not offer:
+                    continue
                 if not offer.binding:
                     log.info("the booking of pod %s has expired with no bind", offer.pod.ref)
-                    del self._offers[uid]
-                    self._cluster.forget(uid)
+                elif uid in self._cluster.assumed and await self._may_exist(offer.pod.ref):
+                    continue
+                self._offers.pop(uid, None)
+                self._cluster.forget(uid)
+
+    async def _may_exist(self, ref: Ref) -> bool:
+        """A pod that was bound and deleted during a gap in the watch is never heard of."""
+        try:
+            pod = await self._term.fetch_pod(ref)
+        except KubeError:
+            return True
+        return pod is not None and not pod.finished
 
 
 def _error_of(outcome: Outcome) -> str:

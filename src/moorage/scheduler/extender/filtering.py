@@ -15,6 +15,7 @@ from moorage.model.requests import Booking, Request
 from moorage.placement.effort import Effort
 from moorage.placement.engine import Engine
 from moorage.placement.kernel import NO_FIT
+from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import node_score
 from moorage.placement.quotas import Excess, Quotas, barring, costliest_build, usage_of
 from moorage.placement.steps import Steps
@@ -58,6 +59,21 @@ def choose_among(
         if done % _NODES_PER_STEP == 0 or len(request.asks) > 1:
             yield
     return Choice(None, failed, excess)
+
+
+def lacking_resources(ledger: Ledger, request: Request, names: Sequence[str]) -> dict[str, str]:
+    """The nodes that have none of some extended resource, with why.
+
+    kube-scheduler may be told to ignore a vendor that Moorage does not know, and the kubelet would then start the pod
+    with no device.
+    """
+    wanted = [resource for resource, amount in request.resources if amount and "/" in resource]
+    return {
+        book.node.name: f"the node has no {resource}"
+        for resource in wanted
+        for book in map(ledger.nodes.get, names)
+        if book and not book.node.allocatable.get(resource)
+    }
 
 
 def success_text(engine: Engine, request: Request, names: Sequence[str], chosen: str) -> str:
