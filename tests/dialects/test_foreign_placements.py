@@ -92,13 +92,12 @@ def test_memory_above_the_largest_template_takes_the_chip():
     assert written["huawei.com/Ascend310P"] == '[{"UUID":"N-0","memory":21527}]'
 
 
-def test_one_die_of_a_super_pod_becomes_a_whole_module():
+@pytest.mark.parametrize(("count", "dies"), [(1, ["1"]), (2, ["2", "3"])])
+def test_a_super_pod_gives_as_many_dies_as_the_kubelet_will_ask_for(count, dies):
     fleet = OneNode(ascend_node("Ascend910C", cards("0", "1", "2", "3", devmem=65536)))
     fleet.adopt({"hami.io/Ascend910C-devices-allocated": "0,Ascend910C,65536,0:;"}, npu("Ascend910C"))
-    assert sorted(die["UUID"] for die in json.loads(fleet.place(npu("Ascend910C"))["huawei.com/Ascend910C"])) == [
-        "2",
-        "3",
-    ]
+    written = json.loads(fleet.place(container(limits={"huawei.com/Ascend910C": count}))["huawei.com/Ascend910C"])
+    assert sorted(die["UUID"] for die in written) == dies
 
 
 def test_amd_cores_are_written_as_compute_units():

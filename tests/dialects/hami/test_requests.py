@@ -124,7 +124,7 @@ def test_priority_plays_no_part_in_placement():
         "above the largest template is the whole chip": (npu("Ascend310P", memory=13000), (1, 0, False)),
         "so is the webhook's result": (npu("Ascend310P", 2, memory=21527), (2, 0, False)),
         "and no memory": (npu("Ascend910B4", 3), (3, 0, False)),
-        "one die of a super pod becomes two": (npu("Ascend910C"), (2, 0, False)),
+        "one die of a super pod stays one": (npu("Ascend910C"), (1, 0, False)),
     },
 )
 def test_templates_apply_without_the_webhook(main, expected):

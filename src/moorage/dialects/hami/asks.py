@@ -79,8 +79,11 @@ def _selector(annotations: Mapping[str, str], vendor: Vendor) -> DeviceSelector:
 
 
 def _for_chip(ask: Ask, vendor: Vendor, chip: Chip, soft: bool) -> Ask:
-    """Applies the webhook's rules too, since a pod may not have passed it."""
-    if (count := chip.round_count(ask.count)) is None:
+    """Applies the webhook's rules too, since a pod may not have passed it.
+
+    But the count stays as it is: the kubelet asks the plugin for just what the pod says.
+    """
+    if chip.round_count(ask.count) is None:
         raise InvalidInput(f"sets {vendor.count} to {ask.count}, but these NPUs come in pairs. Use an even number.")
     if (memory := chip.round_memory(ask.memory_mib)) is None:
         raise InvalidInput(
@@ -88,14 +91,16 @@ def _for_chip(ask: Ask, vendor: Vendor, chip: Chip, soft: bool) -> Ask:
         )
     if soft:
         selector = replace(ask.selector, modes=frozenset({keys.SOFT}))
-        return replace(ask, count=count, selector=selector, sharing=keys.SOFT)
+        return replace(ask, selector=selector, sharing=keys.SOFT)
     if ask.cores:
         raise InvalidInput(
             f"sets {vendor.cores}, but a template has fixed cores. "
             f"Remove it, or add the annotation {keys.VNPU_MODE}: {keys.SOFT}."
         )
     if not ask.memory_mib or chip.template_for(ask.memory_mib) is None:
-        return replace(ask, count=count, memory_mib=0)
-    if count > 1:
-        raise InvalidInput(f"gets {count} NPUs, and several come only whole. Remove {vendor.memory}.")
+        return replace(ask, memory_mib=0)
+    if chip.super_pod:
+        raise InvalidInput(f"asks for part of an NPU, but these come only whole. Remove {vendor.memory}.")
+    if ask.count > 1:
+        raise InvalidInput(f"gets {ask.count} NPUs, and several come only whole. Remove {vendor.memory}.")
     return replace(ask, memory_mib=memory, partitioned=True)
