@@ -3,7 +3,7 @@ import pytest
 from moorage.dialects.hami.config import read_device_config
 from moorage.kube.resources import GANGS, PODS, QUOTAS
 from tests.support.gangs import gang, group, in_state, nodes_of, remove, status, tenant
-from tests.support.manifests import container, exited, node, pod
+from tests.support.manifests import container, exited, grant, node, pod
 from tests.support.tables import cases
 from tests.support.world import simulated
 
@@ -74,18 +74,22 @@ async def test_pods_count_by_their_peak_and_shrink_after_init(world):
     await world.bound("second", within=1)
 
 
-@pytest.mark.parametrize(("init", "app"), [(8000, 4000), (8000, 8000), (4000, 8000)])
 @simulated
-async def test_an_init_container_and_an_app_on_different_cards_are_not_both_charged(world, init, app):
+async def test_an_init_container_and_an_app_on_different_cards_are_not_both_charged(world):
     quota(world, "q", {MEMORY: 10000})
-    spread = {"hami.io/gpu-scheduler-policy": "spread"}
-    world.add(node("n", 4), pod("p", 1, app, initContainers=[container("i", 1, init)], annotations=spread))
-    await world.start()
-    await world.bound("p")
-    shares = world.shares_of("p")
-    assert shares["i"][0][0] != shares["main"][0][0]
+    held = grant(i=[("n-gpu0", 8000, 0)], main=[("n-gpu1", 4000, 0)])
+    world.add(node("n", 2), pod("p", 1, 4000, initContainers=[container("i", 1, 8000)], nodeName="n", annotations=held))
     world.add(pod("over", 1, 2001), pod("rest", 1, 2000))
+    await world.start()
     assert await settled(world) == ["p", "rest"]
+
+
+@simulated
+async def test_an_app_on_more_cards_than_its_init_container_counts_by_the_larger_total(world):
+    quota(world, "q", {MEMORY: 8000})
+    world.add(node("n", 2), pod("p", 2, 4000, initContainers=[container("i", 1, 8000)]))
+    await world.start()
+    assert await settled(world) == ["p"]
 
 
 @simulated

@@ -15,6 +15,8 @@ from moorage.model.rules import Operator, Requirement
 
 _PRIORITY_CLASS = "PriorityClass"
 _PREFIX = "limits."
+# "8Gi" or "8G" would be billions of MiB, which is no limit at all. "M" is fair: the API server writes 1000000 as 1M.
+_BYTE_SUFFIXES = ("i", "G", "T", "P", "E")
 
 
 class _ScopeExpression(objects.Wire):
@@ -74,8 +76,7 @@ def _limits(spec: _QuotaSpec, catalog: Catalog) -> Iterator[tuple[Meter, Limit]]
     for key, text in spec.hard.items():
         if key.startswith(_PREFIX) and (found := catalog.meters.get(key.removeprefix(_PREFIX))):
             meter, factor = found
-            # "8Gi" would be billions of MiB, which is no limit at all.
-            if str(text).endswith("i") or (amount := quantity.parse(text)) < 0:
+            if str(text).endswith(_BYTE_SUFFIXES) or (amount := quantity.parse(text)) < 0:
                 raise InvalidInput(f"spec.hard sets {key} to {text}. Write a plain number, in the unit that pods use.")
             yield meter, Limit(math.floor(amount * factor), key)
 

@@ -89,14 +89,15 @@ class Quotas:
 
 
 def usage_of(grants: Iterable[Grant]) -> Usage:
+    """The most that a pod uses at any one time. Its devices count as one, so it is the same wherever it is placed."""
     families: dict[str, list[Grant]] = {}
     for grant in grants:
-        families.setdefault(grant.family, []).append(grant)
+        pooled = Share("", sum(s.memory_mib for s in grant.shares), sum(s.cores for s in grant.shares))
+        families.setdefault(grant.family, []).append(Grant(grant.container, grant.role, (pooled,)))
     usage: Usage = Counter()
     for family, held in families.items():
-        loads = peak_loads(held).values()
-        usage[family, Measure.MEMORY] = sum(load.memory_mib for load in loads)
-        usage[family, Measure.CORES] = sum(load.cores for load in loads)
+        peak = peak_loads(held)[""]
+        usage[family, Measure.MEMORY], usage[family, Measure.CORES] = peak.memory_mib, peak.cores
     return usage
 
 
