@@ -56,8 +56,10 @@ def test_why_covers_every_state_of_a_pod(cluster):
 def test_status_shows_how_full_each_device_is(cluster):
     text = cluster.moorage("status").stdout
     row = next(line for line in text.splitlines() if line.startswith("node-12"))
-    assert row.split() == ["node-12", "2", r"[red]Z1\x1b[0m", "75", "62", "4/64", "0/256", "2"]
-    assert "Fault: node broken offers no devices" in text
+    *figures, note = row.rstrip().split(maxsplit=8)
+    assert figures == ["node-12", "2", r"[red]Z1\x1b[0m", "75", "62", "4/64", "0/256", "2"]
+    assert note == "shares are only booked: nothing on the node enforces them"
+    assert "Fault: node broken does not offer all of its devices" in text
     assert "default/b" in cluster.moorage("status", "node-12").stdout
 
     answer = json.loads(cluster.moorage("status", "-o", "json").stdout)
