@@ -15,7 +15,7 @@ def rig():
     return Rig(BUILT_IN)
 
 
-def test_h2_a_restart_is_not_a_repair(rig):
+def test_a_restart_is_not_a_repair(rig):
     rig.signal("c", "Xid-48")
     before = rig.health.report()
     rig.restart()
@@ -27,7 +27,7 @@ def test_h2_a_restart_is_not_a_repair(rig):
 
 
 @pytest.mark.parametrize("code", ["Xid-31", "Xid-94", "Xid-9999"])
-def test_h4_faults_differ_and_an_operator_may_disagree(rig, code):
+def test_faults_differ_and_an_operator_may_disagree(rig, code):
     rig.signal("c", code)
     rig.signal("d", "Xid-119")
     assert (rig.answers("c"), rig.answers("d")) == (FINE, (False, False, True))

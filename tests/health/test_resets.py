@@ -15,7 +15,7 @@ def rig():
     return rig
 
 
-def test_h1_a_fault_that_a_reset_cures(rig):
+def test_a_fault_that_a_reset_cures(rig):
     rig.busy = {"b", "c", "d"}
     assert rig.run(100) is None
     assert rig.answers("b") == (True, False, False)

@@ -21,7 +21,7 @@ def cdi(request):
     return request.param
 
 
-async def test_a1_each_container_gets_its_own_card_in_any_order_while_a_third_restarts(rig, kubelet):
+async def test_each_container_gets_its_own_card_in_any_order_while_a_third_restarts(rig, kubelet):
     grants = {"small": (0, 2000), "large": (1, 20000), "third": (2, 500)}
     await rig.admit("third", *grants["third"])
     await rig.sees("third")
@@ -35,7 +35,7 @@ async def test_a1_each_container_gets_its_own_card_in_any_order_while_a_third_re
             kubelet.forget(pod)
 
 
-async def test_a1_a_stale_entry_on_the_same_slot_is_an_error_and_no_guess(rig, kubelet):
+async def test_a_stale_entry_on_the_same_slot_is_an_error_and_no_guess(rig, kubelet):
     await rig.admit("finished", 0, 2000)
     stale = kubelet.entries.pop()
     await rig.admit("new", 1, 20000)

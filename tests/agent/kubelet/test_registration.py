@@ -6,7 +6,7 @@ from tests.agent.kubelet.rig import GPU, NPU, STANDING, Rig
 from tests.support.kubelet import FakeKubelet, eventually
 
 
-async def test_a3_the_agent_may_come_before_the_kubelet_and_the_devices(caplog):
+async def test_the_agent_may_come_before_the_kubelet_and_the_devices(caplog):
     kubelet = FakeKubelet()
     rig = Rig(kubelet)
     rig.start(slots=0)
@@ -21,7 +21,7 @@ async def test_a3_the_agent_may_come_before_the_kubelet_and_the_devices(caplog):
         await eventually(lambda: [path.name for path in kubelet.directory.glob("*.sock")] == ["kubelet.sock"])
 
 
-async def test_a3_a_restarted_kubelet_has_the_same_slots_within_a_second(rig, kubelet):
+async def test_a_restarted_kubelet_has_the_same_slots_within_a_second(rig, kubelet):
     await rig.admit("pod", 1, 5)
     slots = kubelet.slots[GPU]
     for _ in range(5):

@@ -8,13 +8,13 @@ B3, P310, C910 = (f"huawei.com/Ascend{chip}" for chip in ("910B3", "310P", "910C
 MR = "iluvatar.ai/MR-V100"
 
 
-def test_case_1_a_bare_count_takes_the_cards_alone():
+def test_a_bare_count_takes_the_cards_alone():
     stored = admitted(asking({GPU: 1}))
     assert limits_of(stored) == {GPU: 1, GPU_CORES: 100}
     assert stored["spec"]["schedulerName"] == "hami-scheduler"
 
 
-def test_case_2_memory_alone_gets_one_card_and_no_cores():
+def test_memory_alone_gets_one_card_and_no_cores():
     assert limits_of(admitted(asking({GPU_MEMORY: 3000}))) == {GPU: 1, GPU_MEMORY: 3000}
 
 
@@ -67,7 +67,7 @@ def test_the_default_count_is_configured():
     ("chip", "asked", "given"),
     [(B3, 20000, 32768), (P310, 13000, 21527), (P310, 24576, 21527), (P310, 1, 3072), (P310, 6144, 6144)],
 )
-def test_case_26_memory_is_rounded_to_a_template_or_the_whole_chip(chip, asked, given):
+def test_memory_is_rounded_to_a_template_or_the_whole_chip(chip, asked, given):
     assert limits_of(admitted(asking({chip: 1, f"{chip}-memory": asked}))) == {chip: 1, f"{chip}-memory": given}
 
 
@@ -84,7 +84,7 @@ def test_soft_mode_keeps_memory_and_cores_as_asked():
 
 
 @pytest.mark.parametrize(("asked", "given"), [(1, 2), (2, 2), (4, 4)])
-def test_case_27_a_super_pod_chip_comes_in_pairs(asked, given):
+def test_a_super_pod_chip_comes_in_pairs(asked, given):
     assert limits_of(admitted(asking({C910: asked}))) == {C910: given}
 
 

@@ -15,8 +15,8 @@ NUMBER, CORES, MEMORY, POLICY = (
 @pytest.mark.parametrize(
     ("limits", "annotations", "culprit"),
     [
-        pytest.param({P310: 1, f"{P310}-memory": 25000}, {}, f"{P310}-memory", id="case 26"),
-        pytest.param({C910: 3}, {}, C910, id="case 27"),
+        pytest.param({P310: 1, f"{P310}-memory": 25000}, {}, f"{P310}-memory", id="more than the chip"),
+        pytest.param({C910: 3}, {}, C910, id="an odd number in a super pod"),
         ({GPU: 1, GPU_PERCENT: 101}, {}, GPU_PERCENT),
         ({GPU_MEMORY: -1}, {}, GPU_MEMORY),
         ({GPU: "500m"}, {}, GPU),
