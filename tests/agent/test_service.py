@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from moorage.dialects.native import AGENT_NOTICE
@@ -283,3 +285,40 @@ async def test_an_ascend_pod_gets_its_chip_and_the_annotations_that_ascends_tool
     await node.until(
         lambda: node.api.get(PODS, "p")["metadata"]["annotations"].get("huawei.com/AscendReal") == "Ascend910-2"
     )
+
+
+async def test_a_setting_that_only_the_platform_can_refuse_leaves_the_last_good_ones(node):
+    node.describe(machine="910b")
+    node.start()
+    await node.ready()
+    node.configure(slots=3, ascend={"customNamesFile": str(node.root / "typo.json")})
+    await node.until(lambda: "The last good settings stay" in node.annotation(AGENT_NOTICE))
+    await surveys(node, 2)
+    assert "typo.json" in node.annotation(AGENT_NOTICE)
+    assert not node.agent.why_not_ready()
+
+
+async def test_a_state_file_that_cannot_be_written_is_reported_until_it_can(node):
+    obstacle = node.kubelet.state_dir / "partitions.tmp"
+    obstacle.mkdir(parents=True)
+    node.start()
+    await node.until(lambda: "partitions.tmp" in node.annotation(AGENT_NOTICE))
+    obstacle.rmdir()
+    await node.ready()
+
+
+async def test_a_driver_that_hangs_while_a_partition_awaits_clearing_holds_up_no_whole_device(node):
+    node.describe(machine="910b")
+    node.start()
+    await node.ready()
+    cut, whole = list(node.devices().values())[:2]
+    profile = node.agent.stock.items[cut["id"]].found.partitioning.profiles[0]
+    (node.root / "dev/vdavinci100").touch()
+    part = {"id": cut["id"], "memoryMiB": profile.memory_mib, "cores": profile.cores, "profile": profile.name}
+    await node.run("whole", share(1, whole["memoryMiB"], id=whole["id"]), resource="huawei.com/Ascend910")
+    await node.run("part", part, resource="huawei.com/Ascend910")
+    node.describe(machine="910b", hangs=["survey"])
+    node.api.remove(PODS, "part")
+    await node.until(lambda: not any(uid == "part" for uid, _ in node.agent._served()))  # The sweep has begun.
+    async with asyncio.timeout(5):
+        assert cards(await node.kubelet.start_container("whole", "main")) == ["/dev/davinci1"]

@@ -25,7 +25,7 @@ from moorage.drivers.isolated import IsolatedDriver
 from moorage.drivers.protocol import DriverError, Instance
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
-from moorage.model.errors import InvalidInput, MoorageError
+from moorage.model.errors import MoorageError
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ class Agent:
             try:
                 await self._survey()
                 problem = ""
-            except DriverError as error:
+            except (MoorageError, OSError) as error:
                 problem = str(error)
             if problem != self.problem:
                 log.log(logging.WARNING if problem else logging.INFO, "%s", problem or "the driver answers again")
@@ -167,7 +167,9 @@ class Agent:
                 async with self._tenants.turn:
                     await self._tenants.tidy()
                     self._plugins.sweep(self._tenants.live())
-                    await self._partitions.sweep()
+                # Outside the turn, as the driver may hang. It reads the holders under its own lock, and a container
+                # counts among them before its partition is made.
+                await self._partitions.sweep()
             except (MoorageError, OSError) as error:
                 log.warning("cannot clear up after the node's pods: %s", error)
             await self._client.clock.sleep(0.5)
@@ -178,7 +180,9 @@ class Agent:
             self._memory = replace(self._memory, labels=node.metadata.labels)
         try:
             settings, problem = load_settings(self._setup.settings_file, self._setup.node, self._memory.labels), ""
-        except InvalidInput as error:
+            if settings != self._settings and (known := self._memory.known):
+                take_stock(known, settings, self._host, self._own)  # Some mistakes show only to the vendor's platform.
+        except (MoorageError, OSError) as error:
             settings, problem = self._settings, f"{error}. The last good settings stay"
         if self._plugins and (settings.handoff == "cdi") != self._host.cdi:
             problem = "a change of handoff takes effect when the agent is restarted. Drain the node first"
