@@ -1,7 +1,8 @@
 """Checks a booking that was made earlier, or by someone else."""
 
+from moorage.model.devices import Role
 from moorage.model.requests import Booking
-from moorage.placement.books import NodeBook
+from moorage.placement.books import NO_LOAD, DeviceBook, NodeBook
 
 
 def is_sound(book: NodeBook, booking: Booking, *, new: bool = False) -> bool:
@@ -19,7 +20,7 @@ def is_sound(book: NodeBook, booking: Booking, *, new: bool = False) -> bool:
         if used.over_committed:
             return False
         # A bundle's remainder takes a slot beside its own pods, so only a newcomer is held to these.
-        if new and used.tenants > (1 if used.sole_tenants else used.device.slots):
+        if new and (used.tenants > used.device.slots or (used.sole_tenants and not _is_alone(used, booking))):
             return False
     return True
 
@@ -30,3 +31,19 @@ def would_be_sound(book: NodeBook, booking: Booking) -> bool:
     draft.bookings[""] = booking
     draft.apply(booking, 1)
     return is_sound(draft, booking, new=True)
+
+
+def _is_alone(used: DeviceBook, booking: Booking) -> bool:
+    """Whether a device has no other booking, and each sole tenant of this one has it to itself while it runs."""
+    running, most = NO_LOAD, 0
+    for grant in booking.grants:
+        load = running
+        for share in grant.shares:
+            if share.device == used.device.id:
+                load = load.plus(share, used.device)
+        if load.sole_tenants and load.tenants > 1:
+            return False
+        most = max(most, load.tenants)
+        if grant.role is not Role.INIT:
+            running = load
+    return used.tenants <= most
