@@ -103,6 +103,7 @@ async def test_a_pod_that_the_watch_has_not_shown_yet_starts_and_keeps_its_files
 
 
 async def test_a_driver_that_comes_late_and_a_kubelet_that_restarts_need_no_help(node):
+    """The agent starts before the driver sees the cards, and later the kubelet restarts under a running pod."""
     node.describe(machine="a100", missing=True)
     node.start()
     await node.until(lambda: "driver is missing" in node.annotation(AGENT_NOTICE))
@@ -121,6 +122,7 @@ async def test_a_driver_that_comes_late_and_a_kubelet_that_restarts_need_no_help
 
 
 async def test_a_card_that_drops_off_is_shown_as_lost_and_the_others_keep_their_identities(running):
+    """One of four cards falls off the bus, and the other three go on taking pods."""
     before = running.devices()
     running.describe(machine="a100", lost=[1])
     await running.until(lambda: "is lost" in running.devices()["GPU-n-1"].get("closed", ""))
@@ -243,13 +245,14 @@ async def test_a_partition_is_made_once_and_destroyed_when_no_pod_holds_it_even_
         await mig.run("over-the-administrators", share(3, **WHOLE))
 
 
-async def test_a_partition_that_another_boot_left_is_not_destroyed(mig):
+async def test_a_partition_that_outlives_a_reboot_is_destroyed_and_an_administrators_is_not(mig):
     await mig.run("p", share(0, **SMALL))
     await mig.stop()
     mig.api.remove(PODS, "p")
     mig.start(boot="second")
     await mig.until(lambda: '"content":[]' in (mig.kubelet.state_dir / "partitions.json").read_text())
-    assert mig.made() == ["1g.5gb"]
+    survey = await mig.survey()
+    assert (mig.made(), [each.handle for each in survey.instances]) == ([], ["MIG-admin"])
 
 
 async def test_a_container_gets_its_partition_once_the_init_container_has_left_that_place(mig):

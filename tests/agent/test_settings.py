@@ -52,3 +52,9 @@ def test_a_garbled_state_file_is_put_aside_and_a_later_version_is_left_alone(tmp
     with pytest.raises(InvalidInput, match="has version 2"):
         StateFile(path, list[int]).load()
     assert path.exists()
+
+
+def test_an_index_matches_with_or_without_quotes():
+    settings = read_settings('devices: [{match: ["1", 2], excluded: true}]', "n", {})
+    devices = [Found(id=f"GPU-{index}", index=index, model="Z1", memory_mib=1) for index in range(3)]
+    assert [settings.sharing_of(found) is None for found in devices] == [False, True, True]

@@ -81,6 +81,9 @@ class SimulatedNode:
             device["id"]: device for device in json.loads(self.annotation(INVENTORY) or '{"devices": []}')["devices"]
         }
 
+    async def survey(self):
+        return await self._driver.survey()
+
     def made(self):
         file = self.root / "made.json"
         return [each["partition"]["profile"] for each in json.loads(file.read_text() or "[]")] if file.exists() else []

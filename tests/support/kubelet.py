@@ -61,6 +61,7 @@ class FakeKubelet:
         self.checkpoint = self.directory / "kubelet_internal_checkpoint"
         self.cdi = cdi  # Without it, CDI names are silently ignored.
         self.slots = {}  # The healthy ids of each resource whose plugin is connected.
+        self.unhealthy = {}
         self.registrations = []
         self.refused = set()  # Resources that may not register.
         self.entries = []  # As in the checkpoint. Call save() after changing them.
@@ -203,6 +204,7 @@ class FakeKubelet:
             with contextlib.suppress(grpc.aio.AioRpcError):
                 async for listed in watch(wire.Empty()):
                     self.slots[resource] = [slot.id for slot in listed.slots if slot.health == "Healthy"]
+                    self.unhealthy[resource] = [slot.id for slot in listed.slots if slot.health != "Healthy"]
                     self.save()
         finally:
             # The end of any watch, even an old one, drops the resource's newest connection.

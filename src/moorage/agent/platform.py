@@ -85,7 +85,7 @@ class Platform(Protocol):
         """Raises Refusal. It may make directories and files of its own under Host.state."""
 
     def pod_annotations(self, survey: Survey, tenant: Tenant, held: Sequence[Held]) -> dict[str, str]:
-        """What the vendor's other tools read on a pod. `held` covers all of its containers that have started."""
+        """What the vendor's other tools read on a pod. `held` covers all of its containers."""
 
 
 def instance_id(instance: Instance) -> str:

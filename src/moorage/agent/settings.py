@@ -56,10 +56,13 @@ class Settings(_Section, frozen=True, kw_only=True):
         names = Sharing.__struct_fields__
         values = {name: getattr(self, name) for name in names} | {"excluded": False}
         for entry in self.devices:
-            if not {found.index, found.id, found.model}.isdisjoint(entry.match):
+            if not {str(found.index), found.id, found.model}.isdisjoint(map(str, entry.match)):
                 values |= {name: value for name in values if (value := getattr(entry, name)) is not None}
         sharing = Sharing(**{name: values[name] for name in names})
         return None if values["excluded"] else replace(sharing, slots=1) if sharing.dedicated else sharing
+
+    def without_exclusions(self) -> "Settings":
+        return replace(self, devices=tuple(replace(entry, excluded=None) for entry in self.devices))
 
 
 class _Chooser(Struct, frozen=True):
@@ -84,9 +87,13 @@ def read_settings(text: str, node: str, labels: Mapping[str, str]) -> Settings:
     return settings
 
 
-def load_settings(file: Path | None, node: str, labels: Mapping[str, str]) -> Settings:
+def load_settings(file: Path | None, node: str, labels: Mapping[str, str], last: Settings | None = None) -> Settings:
+    """`last` are those of a running agent. An empty file does not undo them, since it may be half written."""
     try:
-        return read_settings(file.read_text(encoding="utf-8-sig"), node, labels) if file else Settings()
+        text = file.read_text(encoding="utf-8-sig") if file else ""
+        if not text.strip() and last not in (None, Settings()):
+            raise InvalidInput("it is empty. Write {} to return to the defaults")
+        return read_settings(text, node, labels)
     except OSError as error:
         raise InvalidInput(f"cannot read {file}: {error.strerror}") from None
     except (InvalidInput, UnicodeDecodeError) as error:

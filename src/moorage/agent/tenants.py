@@ -2,21 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from moorage.agent import vetting
 from moorage.agent.outfits import Outfit, Refusal
 from moorage.agent.partitions import Holder, Partitions
 from moorage.agent.platform import Held, Tenant
-from moorage.agent.stock import Stock
+from moorage.agent.stock import Item, Stock
 from moorage.dialects import objects
 from moorage.dialects.limits import read_env
 from moorage.dialects.resources import containers
-from moorage.drivers.protocol import DriverError
+from moorage.drivers.protocol import DriverError, Instance
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
 from moorage.kube.informer import Informer
 from moorage.kube.resources import PODS, Ref
+from moorage.model.devices import Grant, Share
 from moorage.model.errors import InvalidInput
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class NodePods:
     def __init__(self, client: Client, node: str, on_change: Callable[[], None]) -> None:
         self.by_uid: dict[str, objects.Pod] = {}
         self.unreadable: set[str] = set()
+        self.on_version: Callable[[objects.Pod], None] = lambda _pod: None
         self._client = client
         self._selector = f"spec.nodeName={node}"
         self._on_change = on_change
@@ -42,9 +44,6 @@ class NodePods:
     def live(self) -> set[str]:
         return {uid for uid, pod in self.by_uid.items() if not pod.finished} | self.unreadable
 
-    def holders(self) -> set[Holder]:
-        return {(uid, grant.container) for uid, pod in self.by_uid.items() for grant in vetting.live_grants(pod)}
-
     async def list_afresh(self) -> dict[str, objects.Pod]:
         listing = self._client.list_each(
             PODS, type=objects.Pod, on_unreadable=lambda *_: None, field_selector=self._selector
@@ -54,6 +53,7 @@ class NodePods:
     def _apply(self, pod: objects.Pod) -> None:
         self.by_uid[pod.metadata.uid] = pod
         self.unreadable.discard(pod.metadata.uid)
+        self.on_version(pod)
         self._on_change()
 
     def _remove(self, ref: Ref) -> None:
@@ -72,8 +72,10 @@ class Tenants:
     ) -> None:
         self.partitions: Partitions
         self.barred: Callable[[str], str] = lambda _device: ""  # Why no container may start on a device now.
+        self.with_excluded = stock  # The stock as if no device were excluded.
         self._client = client
         self._pods = pods
+        pods.on_version = lambda pod: self.partitions.reruns.note(pod)
         self._stock = stock
         self._served = served
         # Containers that this process has outfitted. Their pod may not have come through the watch yet.
@@ -86,14 +88,15 @@ class Tenants:
         return self._pods.live() | self._unseen.keys()
 
     def holders(self) -> set[Holder]:
-        unseen = {(uid, grant.container) for uid, pod in self._unseen.items() for grant in vetting.live_grants(pod)}
-        return self._pods.holders() | unseen
+        """The containers whose partitions must stay."""
+        return set(filter(self._may_run, self.partitions.holders()))
 
     def busy_devices(self) -> frozenset[str] | None:
         """Those that a live pod is granted or has been started on. None while that is not known."""
         if not self._pods.informer.synced.is_set() or self._pods.unreadable:
             return None
         served = {uid for uid, _ in self._served()}
+        offered = stock.slots().keys() if (stock := self._stock()) else ()
         busy: set[str] = set()
         for uid, pod in (self._unseen | self._pods.by_uid).items():
             if pod.finished:
@@ -101,7 +104,7 @@ class Tenants:
             try:
                 busy.update(share.device for grant in vetting.grants_of(pod) for share in grant.shares)
             except Refusal:
-                if uid in served:  # It runs on devices that nothing names any more.
+                if uid in served or vetting.asks_for(pod, offered):  # It may run on devices that nothing names.
                     return None
             busy.update(each.share.device for held in self._started.get(uid, {}).values() for each in held)
         return frozenset(busy)
@@ -126,6 +129,8 @@ class Tenants:
         self._unseen = {uid: pod for uid, pod in self._unseen.items() if uid not in self._pods.by_uid}
         live = self.live()
         self._started = {uid: held for uid, held in self._started.items() if uid in live}
+        self.partitions.reruns.keep(live.__contains__)
+        self.partitions.reruns.note_all(self._pods.by_uid.values())
         for ref, annotations in list(self._annotations.items()):
             try:
                 if ref.uid in live:
@@ -137,24 +142,44 @@ class Tenants:
                 if self._annotations.get(ref) is annotations:
                     del self._annotations[ref]
 
+    def _may_run(self, holder: Holder) -> bool:
+        """In doubt it may. The grant is not asked, since anyone who can edit the pod can change that."""
+        uid, container = holder
+        if not self._pods.informer.synced.is_set() or uid in self._pods.unreadable:
+            return True
+        if (pod := self._pods.by_uid.get(uid) or self._unseen.get(uid)) is None or pod.finished:
+            return False
+        return not vetting.has_succeeded(self.partitions.reruns.corrected(pod), container)
+
     async def _outfit(
         self, stock: Stock, pods: dict[str, objects.Pod], resource: str, uid: str, container: str
     ) -> Outfit | None:
-        if (pod := pods.get(uid)) is None or pod.finished:
+        if (reported := pods.get(uid)) is None or reported.finished:
             raise Refusal("the pod is not running on this node any more.")
-        if vetting.has_succeeded(pod, container):
-            return None  # It will not run again, and a refusal would stop the containers that share its slots.
+        reruns = self.partitions.reruns
+        reruns.note_all(pods.values())
+        if vetting.has_succeeded(pod := reruns.corrected(reported), container):
+            return None  # It is not the one that starts, and a refusal would stop the containers that share its slots.
+        again = vetting.has_succeeded(reported, container)
+        started = self._started.keys() | {uid for uid, _ in self._served()}
+        grants = vetting.grants_of(pod)
+        if uid in started and any(share.device not in stock.items for grant in grants for share in grant.shares):
+            stock = self.with_excluded() or stock
         shares = vetting.shares_for(stock, pod, container, resource)
         for _, share in shares:
             if reason := self.barred(share.device):
                 raise Refusal(f"no container may start on the device {share.device} now: {reason.rstrip('.')}.")
-        started = self._started.keys() | {uid for uid, _ in self._served()}
-        if uid not in started:  # One that has started keeps its place, whatever has come since.
-            vetting.check_room(stock, pod, (pods[other] for other in started if other in pods))
+        # One that has started keeps its place, whatever has come since. But an init container gave its own up.
+        if again or uid not in started:
+            vetting.check_room(stock, pod, (pods[other] for other in started - {uid} if other in pods))
         if uid not in self._pods.by_uid:
-            self._unseen[uid] = pod
-        if any(share.partition for _, share in shares) and vetting.waits_for_init(pod, container):
-            return None
+            self._unseen[uid] = reported
+        if any(share.partition for _, share in shares):
+            if vetting.waits_for_init(pod, container):
+                return None
+            if again:  # The later containers went with the old sandbox, and their partitions may be in the way.
+                names = [grant.container for grant in grants]
+                await self.partitions.release({(uid, name) for name in names[names.index(container) + 1 :]})
         held = []
         for position, share in shares:
             item = stock.items[share.device]
@@ -164,17 +189,29 @@ class Tenants:
                     instance = await self.partitions.provide((uid, container), position, item.found.id, share.partition)
             except DriverError as error:
                 raise Refusal(f"its partition of the device {share.device} cannot be made: {error}.") from None
-            held.append(
-                Held(share=share, listing=item.listing, found=item.found, sharing=item.sharing, instance=instance)
-            )
+            held.append(_held(share, item, instance))
         tenant = _tenant(pod, container)
         outfit = stock.platform.outfit(stock.survey, tenant, held)
         self._started.setdefault(uid, {})[container] = held
-        everything = [each for part in self._started[uid].values() for each in part]
-        annotations = stock.platform.pod_annotations(stock.survey, tenant, everything)
+        annotations = stock.platform.pod_annotations(stock.survey, tenant, list(self._all_held(stock, uid, grants)))
         if not annotations.items() <= pod.metadata.annotations.items():
             self._annotations[Ref(tenant.namespace, tenant.pod, uid)] = annotations
         return outfit
+
+    def _all_held(self, stock: Stock, uid: str, grants: Sequence[Grant]) -> Iterator[Held]:
+        """Every share of a pod, but for the partitions that do not exist now."""
+        for grant in grants:
+            for position, share in enumerate(grant.shares):
+                if not (item := stock.items.get(share.device)):
+                    continue
+                if not share.partition:
+                    yield _held(share, item, item.instance)
+                elif made := self.partitions.find((uid, grant.container), position, item.found.id, share.partition):
+                    yield _held(share, item, made)
+
+
+def _held(share: Share, item: Item, instance: Instance | None) -> Held:
+    return Held(share=share, listing=item.listing, found=item.found, sharing=item.sharing, instance=instance)
 
 
 def _tenant(pod: objects.Pod, container: str) -> Tenant:

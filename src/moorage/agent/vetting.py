@@ -1,6 +1,6 @@
 """The node's last word: whether a container may start with the grant that its pod carries. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
@@ -39,6 +39,12 @@ def live_grants(pod: objects.Pod) -> list[Grant]:
     except Refusal:
         return []
     return [grant for grant in grants if grant.role is not Role.INIT or not has_succeeded(pod, grant.container)]
+
+
+def asks_for(pod: objects.Pod, resources: Container[str]) -> bool:
+    return any(
+        name in resources for each, _ in containers(pod.spec) if each.resources for name in each.resources.limits
+    )
 
 
 def has_succeeded(pod: objects.Pod, container: str) -> bool:

@@ -132,6 +132,7 @@ class PodSpec(Wire):
 
 class Terminated(Wire):
     exit_code: int = 0
+    finished_at: str | None = None
 
 
 class ContainerState(Wire):

@@ -22,6 +22,7 @@ def cdi(request):
 
 
 async def test_each_container_gets_its_own_card_in_any_order_while_a_third_restarts(rig, kubelet):
+    """Two pods come together, and the kubelet does not say which of them it is asking for."""
     grants = {"small": (0, 2000), "large": (1, 20000), "third": (2, 500)}
     await rig.admit("third", *grants["third"])
     await rig.sees("third")
@@ -36,6 +37,7 @@ async def test_each_container_gets_its_own_card_in_any_order_while_a_third_resta
 
 
 async def test_a_stale_entry_on_the_same_slot_is_an_error_and_no_guess(rig, kubelet):
+    """When the agent cannot tell whose allocation it is, the start fails."""
     await rig.admit("finished", 0, 2000)
     stale = kubelet.entries.pop()
     await rig.admit("new", 1, 20000)

@@ -7,6 +7,7 @@ from tests.support.kubelet import FakeKubelet, eventually
 
 
 async def test_the_agent_may_come_before_the_kubelet_and_the_devices(caplog):
+    """A node boots in any order."""
     kubelet = FakeKubelet()
     rig = Rig(kubelet)
     rig.start(slots=0)
@@ -22,6 +23,7 @@ async def test_the_agent_may_come_before_the_kubelet_and_the_devices(caplog):
 
 
 async def test_a_restarted_kubelet_has_the_same_slots_within_a_second(rig, kubelet):
+    """The kubelet makes its socket anew under a running pod."""
     await rig.admit("pod", 1, 5)
     slots = kubelet.slots[GPU]
     for _ in range(5):

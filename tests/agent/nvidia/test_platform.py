@@ -114,8 +114,8 @@ def test_labels_name_the_product_and_the_clique(make):
 
 
 def test_labels_that_feature_discovery_may_have_written_are_never_removed(make):
-    mixed = replace(L4, devices=(L4.devices[0], MIG.devices[1]), problems=("GPU number 2 does not answer",))
-    assert make().labels(mixed) == {"nvidia.com/gpu.count": "3", "ray.io/gpu-domain": None}
+    mixed = replace(L4, devices=(L4.devices[0], MIG.devices[1]), problems=("GPU number 1 does not answer",))
+    assert make().labels(mixed) == {"nvidia.com/gpu.count": "2", "ray.io/gpu-domain": None}
     assert make().labels(Survey(vendor="nvidia")) == {}
 
 

@@ -53,10 +53,18 @@ class Desk:
             return  # Any of the tickets may be in use.
         wanted = {entry.ticket for entry in self._last_read if entry.pod_uid in live_pods}
         for ticket in self._route.tickets() - wanted:
-            try:
-                self._route.remove(ticket)
-            except (OSError, RecursionError) as error:  # A container can nest directories without end.
-                log.warning("cannot remove the files of ticket %s: %s", ticket, error)
+            self._remove(ticket)
+
+    def revoke(self, holder: tuple[str, str]) -> None:
+        for entry in self.entries():
+            if entry.ticket and (entry.pod_uid, entry.container) == holder:
+                self._remove(entry.ticket)
+
+    def _remove(self, ticket: str) -> None:
+        try:
+            self._route.remove(ticket)
+        except (OSError, RecursionError) as error:  # A container can nest directories without end.
+            log.warning("cannot remove the files of ticket %s: %s", ticket, error)
 
     def _refresh(self) -> bool:
         try:

@@ -70,6 +70,10 @@ class DevicePlugins:
         """Remove the files of tickets that have left the checkpoint, or whose pod's uid is not among these."""
         self._desk.sweep(live_pods)
 
+    def revoke(self, holder: tuple[str, str]) -> None:
+        """Empty the tickets of one pod uid and container name, so that it cannot start until it is outfitted again."""
+        self._desk.revoke(holder)
+
     def _recount(self) -> None:
         registered = {resource for resource, plugin in self._plugins.items() if plugin.service.watched}
         if registered != self.registered:

@@ -69,7 +69,7 @@ class Service:
         try:
             while True:
                 resized = self._resized
-                await context.write(wire.SlotList(slots=[{"id": id_, "health": wire.HEALTHY} for id_ in self._ids()]))
+                await context.write(wire.SlotList(slots=self._listing()))
                 if number == self.watches and not self.watched:
                     self.watched = True
                     self._on_watch()
@@ -78,14 +78,17 @@ class Service:
             if number == self.watches:
                 self.forget_watches()
 
-    def _ids(self) -> list[str]:
-        """When there are fewer than before, those in use stay: a restarted kubelet kills a pod whose slot is gone."""
+    def _listing(self) -> list[dict[str, str]]:
+        """When there are fewer than before, those in use stay: a restarted kubelet kills a pod whose slot is gone.
+
+        Any that the new number has no room for are unhealthy, so that the kubelet does not give them out again.
+        """
         held = {slot for entry in self._desk.entries() if entry.resource == self.resource for slot in entry.slots}
-        usual = [f"slot-{number}" for number in range(self._slots)]
-        beyond = sorted(filter(_SLOT.fullmatch, held.difference(usual)))
-        if not beyond:
-            return usual
-        return (beyond + sorted(usual, key=lambda slot: slot not in held))[: self._slots]
+        ids = [f"slot-{number}" for number in range(self._slots)]
+        if beyond := sorted(filter(_SLOT.fullmatch, held.difference(ids))):
+            ids = beyond + sorted(ids, key=lambda slot: slot not in held)
+        healthy = [{"id": slot, "health": wire.HEALTHY} for slot in ids[: self._slots]]
+        return healthy + [{"id": slot, "health": wire.UNHEALTHY} for slot in ids[self._slots :] if slot in held]
 
     async def _allocate(self, request: Message, context: Context) -> Message:
         """It names no pod, and an error would fail the pod for good. So it only hands out tickets."""

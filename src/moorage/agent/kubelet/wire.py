@@ -12,7 +12,7 @@ VERSION = "v1beta1"
 REGISTRATION = f"{VERSION}.Registration"
 DEVICE_PLUGIN = f"{VERSION}.DevicePlugin"
 KUBELET_SOCKET = "kubelet.sock"
-HEALTHY = "Healthy"
+HEALTHY, UNHEALTHY = "Healthy", "Unhealthy"
 
 Message = Any
 

@@ -17,7 +17,7 @@ from moorage.dialects.hami import keys as hami
 from moorage.dialects.limits import limit_variables
 from moorage.dialects.native import DeviceRecord
 from moorage.drivers.protocol import Found, Instance, Survey
-from moorage.model.devices import WHOLE_CORES
+from moorage.model.devices import MAX_MEMORY_MIB, WHOLE_CORES
 from moorage.model.errors import InvalidInput
 from moorage.model.partitions import Partitioning
 
@@ -53,7 +53,7 @@ class NvidiaPlatform:
         elif sharing.dedicated:
             record = replace(record, dedicated=True)
         else:
-            memory_mib = max(1, int(found.memory_mib * sharing.memory_scaling))
+            memory_mib = min(max(1, int(found.memory_mib * sharing.memory_scaling)), MAX_MEMORY_MIB)
             cores = max(1, round(WHOLE_CORES * sharing.core_scaling))
             record = replace(record, slots=sharing.slots, memory_mib=memory_mib, cores=cores)
         self._oversubscribed[found.id] = record.memory_mib > found.memory_mib
@@ -65,7 +65,7 @@ class NvidiaPlatform:
         labels: dict[str, str | None] = {_DOMAIN_LABEL: survey.clique or None} if devices else {}
         if not (devices and self._settings.write_labels):
             return labels
-        labels["nvidia.com/gpu.count"] = str(len(devices) + len(survey.problems))
+        labels["nvidia.com/gpu.count"] = str(len(devices))  # Lost ones are among them.
         if len({(found.model, found.memory_mib) for found in devices}) == 1:
             labels["nvidia.com/gpu.product"] = _label_value(devices[0].model)
             labels["nvidia.com/gpu.memory"] = str(devices[0].memory_mib)
