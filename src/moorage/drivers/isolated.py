@@ -118,6 +118,11 @@ class IsolatedDriver:
             )
         await asyncio.shield(reset)
 
+    async def await_reset(self) -> None:
+        """Until the reset that is under way, if any, has ended, however it ends."""
+        if self._reset:
+            await asyncio.wait([self._reset])
+
     async def reload(self) -> None:
         """The next call loads the library afresh."""
         async with self._turn:
