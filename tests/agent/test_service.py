@@ -129,9 +129,8 @@ async def test_a_card_that_drops_off_is_shown_as_lost_and_the_others_keep_their_
     await running.stop()
     running.start()
     await running.until(lambda: "closed" not in running.devices()["GPU-n-0"])
-    assert running.devices() == before | {
-        "GPU-n-1": before["GPU-n-1"] | {"closed": "is lost: its driver no longer finds it"}
-    }
+    marks = {"closed": "is lost: its driver no longer finds it", "healthy": False, "evict": True}
+    await running.until(lambda: running.devices() == before | {"GPU-n-1": before["GPU-n-1"] | marks})
     await running.kubelet.offered(GPU, 40)
     assert cards(await running.run("good", share(3))) == ["/dev/nvidia3"]
     with pytest.raises(NotStarted, match="GPU-n-1 is lost"):

@@ -17,7 +17,7 @@ def test_nothing_said_is_the_built_in_policy():
 def test_the_documented_example_merges_over_the_built_ins():
     page = (Path(__file__).parents[2] / "docs/fault-policy.md").read_text()
     policy = read_policy({"policy.yaml": page.split("```yaml")[1].split("```")[0]})
-    assert policy.reset == Resets(enabled=True)
+    assert policy.reset == Resets()
     assert {"Xid-48", "Xid-31"} <= policy.frequency.keys()
 
 

@@ -2,17 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from moorage.agent.stock import Stock
 from moorage.agent.vetting import live_grants
 from moorage.dialects import objects
 from moorage.drivers.protocol import Reading
+from moorage.model.health import DeviceReport, Report
 from moorage.model.nodes import MIB
 
 # The systemd cgroup driver writes the uid with underscores.
@@ -21,10 +22,10 @@ _DEVICE, _POD = ["device", "index", "model"], ["namespace", "pod", "device"]
 
 
 class _Scrape(Collector):
-    def __init__(self, families: Sequence[GaugeMetricFamily]) -> None:
+    def __init__(self, families: Sequence[Metric]) -> None:
         self._families = families
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         return iter(self._families)
 
 
@@ -35,6 +36,23 @@ def exposition(
     families = [GaugeMetricFamily("moorage_driver_up", "1 if the driver answered.", int(readings is not None))]
     if stock:
         families += [*_devices(stock, readings or ()), *_grants(pods), *_use_by_pod(readings or (), pods, proc)]
+    return _text(families)
+
+
+def health_exposition(devices: Iterable[str], report: Report, resets: Counter[str]) -> bytes:
+    faults = GaugeMetricFamily("moorage_device_fault", "1 for each fault.", labels=["device", "code", "level"])
+    phases = GaugeMetricFamily("moorage_device_phase", "1 for the phase that it is in.", labels=["device", "phase"])
+    begun = CounterMetricFamily("moorage_device_resets", "Resets that this process has begun.", labels=["device"])
+    for device in devices:
+        told = report.devices.get(device, DeviceReport())
+        for code, level in sorted({(fault.code, fault.level.value) for fault in told.faults}):
+            faults.add_metric([device, code, level], 1)
+        phases.add_metric([device, told.phase.value], 1)
+        begun.add_metric([device], resets[device])
+    return _text([faults, phases, begun])
+
+
+def _text(families: Sequence[Metric]) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Scrape(families))
     return generate_latest(registry)

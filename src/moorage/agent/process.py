@@ -11,7 +11,7 @@ from pathlib import Path
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from moorage.agent.metrics import exposition
+from moorage.agent.metrics import exposition, health_exposition
 from moorage.agent.service import Agent, Setup
 from moorage.drivers.isolated import IsolatedDriver
 from moorage.drivers.protocol import DriverError, Reading
@@ -82,11 +82,12 @@ def _app(agent: Agent, driver: IsolatedDriver) -> web.Application:
         async with reading:
             if (now := asyncio.get_running_loop().time()) - latest[0] >= _READINGS_SECONDS:
                 try:
-                    latest = (now, None if agent.problem else await driver.readings())
+                    latest = (now, None if agent.problem or agent.care.resetting else await driver.readings())
                 except DriverError as error:
                     log.warning("cannot read the devices: %s", error)
                     latest = (now, None)
         body = exposition(agent.stock, latest[1], agent.pods.by_uid)
+        body += health_exposition(agent.health.groups, agent.health.report, agent.care.resets)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     app = web.Application()

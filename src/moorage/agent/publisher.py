@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
+from moorage.agent.waiting import wait_for
 from moorage.dialects import objects
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
@@ -14,7 +15,7 @@ from moorage.kube.resources import NODES
 
 log = logging.getLogger(__name__)
 
-_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 60
+_PAUSE_SECONDS, _NEWS_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 0.5, 60
 _REMOVAL_SECONDS = 600  # The kubelet reports a withdrawn resource for five minutes more.
 
 
@@ -27,14 +28,17 @@ class Publication(Struct, frozen=True, kw_only=True):
 
 
 class Publisher:
-    def __init__(self, client: Client, name: str, on_labels: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Client, name: str, on_labels: Callable[[], None], on_node: Callable[[objects.Node], None]
+    ) -> None:
         self.node: objects.Node | None = None
         self._client = client
         self._name = name
         self._on_labels = on_labels
+        self._on_node = on_node
         self._wanted = Publication()
         self._removed_at = -float("inf")
-        self._has_work = asyncio.Event()
+        self._has_work, self._has_news = asyncio.Event(), asyncio.Event()
         self.informer = Informer(
             client,
             NODES,
@@ -46,15 +50,21 @@ class Publisher:
         )
 
     def want(self, publication: Publication) -> None:
+        if publication != self._wanted:
+            self._has_news.set()
         self._wanted = publication
         self._has_work.set()
 
     async def run(self) -> None:
-        """The pause grows while writes go on being needed, as when the server refuses or someone undoes them."""
+        """The pause grows while writes go on being needed, as when the server refuses or someone undoes them.
+
+        News cuts it short, since it may be of a fault.
+        """
         clock, pause, last_write = self._client.clock, _PAUSE_SECONDS, -float("inf")
         while True:
             await self._has_work.wait()
             self._has_work.clear()
+            self._has_news.clear()
             try:
                 if not await self.write():
                     continue
@@ -66,7 +76,8 @@ class Publisher:
                 min(2 * pause, _LONGEST_PAUSE_SECONDS) if in_a_run else _PAUSE_SECONDS,
                 clock.monotonic(),
             )
-            await clock.sleep(pause)
+            await clock.sleep(least := min(pause, _NEWS_PAUSE_SECONDS))
+            await wait_for(self._has_news, clock, pause - least)
 
     async def write(self) -> bool:
         """Returns whether there was anything to write."""
@@ -91,6 +102,8 @@ class Publisher:
         before, self.node = self.node, node
         if node and (before is None or before.metadata.labels != node.metadata.labels):
             self._on_labels()
+        if node:
+            self._on_node(node)
         self._has_work.set()
 
 

@@ -9,8 +9,12 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.agent.ascend.health_records import RESET_INFO, reset_info
 from moorage.agent.handoff.cdi import CdiRoute
 from moorage.agent.handoff.directory import DirectoryRoute
+from moorage.agent.health.ascend import DeviceInfo
+from moorage.agent.health.keeper import Keeper
+from moorage.agent.health.service import CHECKUP_SECONDS, HealthService
 from moorage.agent.kubelet.plugins import DevicePlugins, Offer
 from moorage.agent.outfits import Outfit
 from moorage.agent.partitions import Partitions
@@ -20,9 +24,10 @@ from moorage.agent.settings import load_settings
 from moorage.agent.state import StateFile
 from moorage.agent.stock import Known, Stock, remember, take_stock
 from moorage.agent.tenants import NodePods, Tenants
-from moorage.dialects import native
+from moorage.agent.waiting import wait_for
+from moorage.dialects import health, native
 from moorage.drivers.isolated import IsolatedDriver
-from moorage.drivers.protocol import DriverError, Instance
+from moorage.drivers.protocol import DriverError, Instance, Survey
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
 from moorage.model.errors import MoorageError
@@ -70,14 +75,32 @@ class Agent:
         self._dies_separate: bool | None = None
         self._served_at = -float("inf")  # When the kubelet last watched every resource.
         self._survey_due, self._sweep_due, self._news = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self.pods = NodePods(client, setup.node, self._sweep_due.set)
-        self._publisher = Publisher(client, setup.node, self._news.set)
+        self.pods = NodePods(client, setup.node, self._pods_changed)
         self._plugins: DevicePlugins | None = None
         self._host = setup.host
         self._tenants = Tenants(client, self.pods, lambda: self.stock, self._served)
         self._partitions = Partitions(driver, setup.host.state / "partitions.json", setup.boot, self._tenants.holders)
         self._tenants.partitions = self._partitions
+        self._tenants.with_excluded = lambda: (
+            take_stock(known, self._settings.without_exclusions(), self._host, self._own)
+            if (known := self._memory.known)
+            else None
+        )
         self._own: list[Instance] = self._partitions.own()
+        self.health = Keeper(
+            client,
+            setup.node,
+            setup.boot,
+            setup.host.state,
+            self._settings.health,
+            self._tenants.busy_devices,
+            self._news.set,
+        )
+        self._tenants.barred = self.health.barred
+        seconds = min(CHECKUP_SECONDS, setup.survey_seconds)
+        self.care = HealthService(self.health, driver, client.clock, self._tenants.turn, self._after_reset, seconds)
+        self._device_info = DeviceInfo(client, setup.node)
+        self._publisher = Publisher(client, setup.node, self._news.set, self.health.see_node)
 
     def why_not_ready(self) -> str:
         if self.problem or not (self.stock and self._surveyed):
@@ -100,8 +123,15 @@ class Agent:
                     await self._wait(self._news, _RETRY_SECONDS)  # On a first start, its labels may choose the handoff.
                 self._read_settings()
                 self._plugins = self._open_plugins()
+                self._partitions.revoke = self._plugins.revoke
                 self._refresh()
-                for work in (self._plugins.run, self._survey_forever, self._sweep_forever):
+                for work in (
+                    self._plugins.run,
+                    self._survey_forever,
+                    self._sweep_forever,
+                    self.care.run,
+                    self._device_info.run,
+                ):
                     tasks.create_task(work())
                 while True:
                     await self._wait(self._news, None if self._is_served() else _KUBELET_AWAY_SECONDS)
@@ -119,7 +149,16 @@ class Agent:
         try:
             return await self._tenants.resolve(resource, uid, container)
         finally:
-            self._sweep_due.set()
+            self._pods_changed()
+
+    def _pods_changed(self) -> None:
+        self._sweep_due.set()
+        if self.pods.informer.synced.is_set():
+            self.health.step()
+
+    def _after_reset(self) -> None:
+        self._dies_separate = None
+        self._survey_due.set()
 
     def _served(self) -> set[tuple[str, str]]:
         return self._plugins.served() if self._plugins else set()
@@ -134,10 +173,16 @@ class Agent:
 
     async def _survey_forever(self) -> None:
         while True:
+            resets = self.care.resets.total()
             try:
+                if self.care.resetting:  # Its devices would seem lost.
+                    await self._wait(self._survey_due, None)
+                    continue
                 await self._survey()
                 problem = ""
             except (MoorageError, OSError) as error:
+                if self.care.resets.total() != resets:  # A reset ends the driver's other calls.
+                    continue
                 problem = str(error)
             if problem != self.problem:
                 log.log(logging.WARNING if problem else logging.INFO, "%s", problem or "the driver answers again")
@@ -152,6 +197,7 @@ class Agent:
         stock = take_stock(known, self._settings, self._host, self._own)
         if not known.survey.devices or known.lost or survey.problems:
             await self._driver.reload()  # A library sees only the devices that were there when it was loaded.
+            self.care.subscribe_again()
         if not known.survey.devices:
             raise DriverError("; ".join(survey.problems) or "the driver finds no devices")
         separate = stock.platform.separates_dies(survey, [item.sharing for item in stock.items.values()])
@@ -179,7 +225,8 @@ class Agent:
         if node := self._publisher.node:
             self._memory = replace(self._memory, labels=node.metadata.labels)
         try:
-            settings, problem = load_settings(self._setup.settings_file, self._setup.node, self._memory.labels), ""
+            file, node_name = self._setup.settings_file, self._setup.node
+            settings, problem = load_settings(file, node_name, self._memory.labels, self._settings), ""
             if settings != self._settings and (known := self._memory.known):
                 take_stock(known, settings, self._host, self._own)  # Some mistakes show only to the vendor's platform.
         except (MoorageError, OSError) as error:
@@ -193,9 +240,12 @@ class Agent:
     def _refresh(self) -> None:
         """Bring the kubelet's offer and the node's record in line with all that is known."""
         self._read_settings()
+        self.health.see_settings(self._settings.health)
         try:
             if known := self._memory.known:
                 self.stock = stock = take_stock(known, self._settings, self._host, self._own)
+                self.health.see_stock(stock, known.lost)
+                self.care.see_present(frozenset(found.id for found in stock.survey.devices) - known.lost)
                 standing = stock.platform.standing(stock.survey)
                 assert self._plugins
                 self._plugins.offer({name: Offer(slots, standing) for name, slots in stock.slots().items()})
@@ -212,20 +262,34 @@ class Agent:
             self._publisher.want(
                 self._publication(f"is out of reach: {self.problem}" if self.problem else _NO_PLUGIN * away)
             )
+            survey = self._ascend_survey()
+            self._device_info.want((survey, self.health.report, self.health.busy) if survey else None)
+
+    def _ascend_survey(self) -> Survey | None:
+        """If Ascend's records are to be written."""
+        stock, wanted = self.stock, self._settings.health.ascend_records
+        return stock.survey if wanted and stock and stock.survey.vendor == "ascend" and stock.survey.devices else None
 
     def _publication(self, closed: str) -> Publication:
         stock = self.stock
         problems = [
             self.problem,
             self._settings_problem,
+            *self.health.problems(),
             *(stock.survey.problems if stock and not self.problem else ()),
         ]
-        notice = {native.AGENT_NOTICE: "; ".join(filter(None, problems))[:1024] or None}
+        notes = {
+            native.AGENT_NOTICE: "; ".join(filter(None, problems))[:1024] or None,
+            health.REPORT: health.write(self.health.published()),
+        }
         if stock is None or not stock.survey.devices:
-            return Publication(annotations=notice)
+            return Publication(annotations=notes)
+        notes[native.INVENTORY] = stock.inventory(closed, judge=self.health.verdict)
+        if survey := self._ascend_survey():
+            notes[RESET_INFO] = reset_info(survey, self.health.report)
         return Publication(
             labels=stock.platform.labels(stock.survey),
-            annotations=stock.platform.annotations(stock.survey) | notice | {native.INVENTORY: stock.inventory(closed)},
+            annotations=stock.platform.annotations(stock.survey) | notes,
             withdrawn=(self._memory.resources | _BEFORE_A5) - stock.slots().keys(),
         )
 
@@ -238,7 +302,4 @@ class Agent:
                     await self._publisher.write()
 
     async def _wait(self, event: asyncio.Event, seconds: float | None) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with self._client.clock.timeout(seconds):
-                await event.wait()
-        event.clear()
+        await wait_for(event, self._client.clock, seconds)

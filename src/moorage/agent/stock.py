@@ -1,7 +1,7 @@
 """What a node offers, worked out from its driver's survey and its settings. Pure but for what a platform reads."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from moorage.agent.platform import Host, Listing, Platform, Sharing, instance_id
 from moorage.agent.settings import Settings
 from moorage.dialects import native
 from moorage.drivers.protocol import DriverError, Found, Instance, Survey
+from moorage.model.health import Verdict
 from moorage.model.partitions import Partitioning
 from moorage.model.wiring import MAX_WIRED_DEVICES
 
@@ -45,7 +46,9 @@ class Stock(Struct, frozen=True, kw_only=True):
             slots.update(dict.fromkeys(item.listing.resources, item.listing.record.slots))
         return dict(slots)
 
-    def inventory(self, closed: str = "", *, all_open: bool = False) -> str:
+    def inventory(
+        self, closed: str = "", *, all_open: bool = False, judge: Callable[[str], Verdict] = lambda _id: Verdict()
+    ) -> str:
         """`closed` says why no device takes new work. `all_open` gives sizes alone, as if nothing were wrong."""
         names: dict[Partitioning, str] = {}
         records = []
@@ -55,8 +58,16 @@ class Stock(Struct, frozen=True, kw_only=True):
                 record = replace(record, partitioning=names.setdefault(partitioning, f"p{len(names)}"))
             if all_open:
                 record = replace(record, healthy=True, closed="")
-            elif item.lost or closed:
-                record = replace(record, closed=_LOST if item.lost else closed)
+            else:
+                verdict = judge(record.id)
+                ailment = _LOST if item.lost else "" if verdict.schedulable else verdict.reason
+                record = replace(
+                    record,
+                    closed=ailment or closed or record.closed,
+                    healthy=record.healthy and verdict.usable,
+                    evict=not verdict.usable,
+                    networked=verdict.networked,
+                )
             records.append(record)
         survey = self.survey
         position = {found.id: position for position, found in enumerate(survey.devices)}

@@ -74,7 +74,6 @@ class _Hang(_Own):
 
 
 class _Reset(_Own):
-    enabled: bool | None = None
     idle_seconds: Seconds | None = None
     attempts: Count | None = None
     refill_seconds: Span | None = None

@@ -219,6 +219,8 @@ class NodeHealth:
 
     def _obstacle(self, device: str) -> str:
         """Why its group cannot be reset at all."""
+        if not (self._policy.reset.enabled or self._policy.reset.by_order):
+            return "the agent's setting health.reset is off"
         beyond = next((member for member in self._group(device) if self._beyond_reset(member)), None)
         return f"{beyond} is lost or has a fault that rules a reset out" if beyond else ""
 

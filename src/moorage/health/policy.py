@@ -36,7 +36,8 @@ class Hang(Struct, frozen=True, kw_only=True):
 
 
 class Resets(Struct, frozen=True, kw_only=True):
-    enabled: bool = False
+    enabled: bool = False  # This and the next follow the agent's setting health.reset.
+    by_order: bool = True
     idle_seconds: float = 60
     attempts: int = 3
     refill_seconds: float = 6 * 3600
