@@ -14,6 +14,7 @@ def test_the_demo_places_its_workload_shows_it_and_cleans_up(binaries, tmp_path)
     assert re.search(r"job-pretrain-\w+ +CREATED +4 +4 +rack-3", gangs)
     assert re.search(r"too-wide +PENDING +0 +3", gangs)
     assert "needs 3 nodes in one rack; the best, rack-1, has 2" in why_gang
+    assert re.search(r"DeviceFault .*DeviceResetStarted .*DeviceResetSucceeded .*back in service", why_gang, re.DOTALL)
     assert "node-06" in status
     assert "16,384 MiB" in why  # What an 80 GiB card lacks for 96.
     assert "Pods: 46 running, 3 finished, 4 waiting." in output

@@ -21,7 +21,7 @@ def demo(
     seed: Annotated[int, typer.Option(help="Picks the sizes of the pods.")] = 1,
     binaries: BinariesDirectory = None,
 ) -> None:
-    """Place gangs and a generated mixed workload on a sandbox, show the result, check it, and exit."""
+    """Place gangs and a mixed workload on a sandbox, heal a broken GPU, check the result, and exit."""
     from moorage.sandbox.tasks import run_interruptibly
 
     if interruption := run_interruptibly(_demonstrate(binaries_or_replay(binaries), seed)):
@@ -38,6 +38,7 @@ async def _demonstrate(binaries: Binaries, seed: int) -> None:
     announce(fleet)
     async with Sandbox(binaries, fleet) as box:
         await _demonstrate_gangs(box, binaries)
+        await _demonstrate_healing(box)
         print(
             f"\nSubmitting {sum(item.replicas for item in items)} more pods: multi-GPU, whole-GPU, fractional and "
             "CPU-only ones, a Deployment, a Job, and one that cannot fit.",
@@ -72,6 +73,23 @@ async def _demonstrate_gangs(box: "Sandbox", binaries: Binaries) -> None:
     options = (f"--cache-dir={box.control_plane.directory}/kubectl-cache", f"--kubeconfig={box.kubeconfig}")
     await _run("kubectl get gangs", [binaries.path("kubectl"), "get", "gangs", *options])
     await _show(box.kubeconfig, "why", f"gang/{waits.name}")
+
+
+async def _demonstrate_healing(box: "Sandbox") -> None:
+    from moorage.sandbox import audit, workload
+
+    gang = workload.GANG_WORKLOAD[0]
+    before = await audit.settled_pods(box, workload.GANG_WORKLOAD)
+    member = next(pod for pod in before if pod.metadata.labels[workload.ITEM] == gang.name)
+    print(f"\nBreaking the GPU of {member.metadata.name}. Nobody does anything after that.", flush=True)
+    await _show(box.kubeconfig, "sandbox", "fault", "device", member.spec.node_name, audit.device_of(member))
+    successor = await audit.await_healing(box, before, member)
+    await _show(box.kubeconfig, "device", "list", member.spec.node_name)
+    print(
+        f"\n{member.metadata.name} was evicted, its GPU was reset and is back in service, and "
+        f"{successor.metadata.name} runs in its place. No other pod was touched.",
+        flush=True,
+    )
 
 
 async def _show(kubeconfig: Path, *arguments: str) -> None:

@@ -1,5 +1,6 @@
 """`moorage sandbox`."""
 
+import asyncio
 import os
 import shlex
 import shutil
@@ -14,9 +15,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from moorage.cli.options import Context, Kubeconfig
 from moorage.model.requests import Policy
 from moorage.sandbox.binaries import DIRECTORY_VARIABLE, Binaries, UnsupportedPlatform, find_binaries
-from moorage.sandbox.fleet_names import Fleet
+from moorage.sandbox.fleet_names import FaultKind, Fleet
 
 if TYPE_CHECKING:
     from moorage.sandbox.fleet import NodeSpec
@@ -48,11 +50,18 @@ In another terminal, in your clone of Moorage:
   moorage why too-big
   kubectl apply -f examples/gangs/
   kubectl get gangs
+  moorage sandbox fault device node-01 0
+  moorage device list node-01
 
 Ctrl-C stops it and removes everything in it."""
 
 
-def sandbox(
+sandbox = typer.Typer(subcommand_metavar="[fault]")
+
+
+@sandbox.callback(invoke_without_command=True)
+def serve(
+    invocation: typer.Context,
     *,
     nodes: Annotated[int, typer.Option(min=0, max=5000, help="How many simulated nodes to start with.")] = 6,
     fleet: Annotated[Fleet, typer.Option(help="Which devices they have.")] = Fleet.NVIDIA,
@@ -63,6 +72,8 @@ def sandbox(
     binaries: BinariesDirectory = None,
 ) -> None:
     """Run a real Kubernetes control plane with simulated GPU nodes, until Ctrl-C. Needs no root or Docker."""
+    if invocation.invoked_subcommand:
+        return
     from moorage.sandbox.export import check_destination
     from moorage.sandbox.tasks import run_interruptibly
 
@@ -71,6 +82,34 @@ def sandbox(
         check_destination(write_kubeconfig)
     run_interruptibly(_serve(binaries_or_replay(binaries), nodes, fleet, policy, write_kubeconfig))
     print("\nThe sandbox has stopped.")
+
+
+@sandbox.command()
+def fault(
+    kind: Annotated[FaultKind, typer.Argument(help="What fails.")],
+    target: Annotated[str, typer.Argument(help="The node's name, or the rack's.")],
+    device: Annotated[str | None, typer.Argument(help="An id or index. A network fault without one is on all.")] = None,
+    *,
+    code: Annotated[str | None, typer.Option(help="The fault's code. Default: a typical one.")] = None,
+    incurable: Annotated[bool, typer.Option("--incurable", help="No reset cures this device fault.")] = False,
+    lift: Annotated[bool, typer.Option("--lift", help="Take the fault away.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Inject a fault into a running sandbox, or lift it."""
+    from moorage.kube.client import connect
+    from moorage.sandbox.faults import Injection, inject
+
+    async def act() -> None:
+        injection = Injection(kind=kind, target=target, device=device, code=code, incurable=incurable, lift=lift)
+        async with connect(kubeconfig, context) as client:
+            changed = await inject(client, injection)
+        for node, faults in changed.items():
+            for one in faults:
+                print(f"{one.device} on {node} {'no longer has' if lift else 'now has'} the fault {one.code}.")
+        print("`moorage device list` shows what follows." if any(changed.values()) else "There is no such fault.")
+
+    asyncio.run(act())
 
 
 def binaries_or_replay(directory: Path | None) -> Binaries:

@@ -6,9 +6,12 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec import Struct, field
 
-from moorage.kube.resources import GANGS, PODS
+from moorage.dialects import health
+from moorage.kube.resources import GANGS, NODES, PODS
 from moorage.model.errors import MoorageError
+from moorage.model.health import Phase
 from moorage.sandbox.fleet import RACK, NodeSpec
+from moorage.sandbox.kubelet import Node
 from moorage.sandbox.lifecycle import Pod
 from moorage.sandbox.sandbox import Sandbox
 from moorage.sandbox.workload import ITEM, Fate, Item
@@ -58,6 +61,34 @@ async def settle_gangs(box: Sandbox, items: Sequence[Item]) -> None:
     await settled_pods(box, items)
     if not await box.wait_for(all_settled, seconds=_SETTLE_SECONDS):
         raise MoorageError(f"after {_SETTLE_SECONDS} seconds, the Gang objects do not say what became of their pods.")
+
+
+async def await_healing(box: Sandbox, before: Sequence[Pod], member: Pod) -> Pod:
+    """Wait until the member's device is reset and in service, and a new pod alone has taken its place. Return that."""
+    device, name, pods = device_of(member), member.metadata.name, list[Pod]()
+    kept = {pod.metadata.uid for pod in before} - {member.metadata.uid}
+
+    def successors() -> list[Pod]:
+        return [pod for pod in pods if pod.metadata.uid not in kept]
+
+    async def healed() -> bool:
+        node = await box.client.get(NODES, member.spec.node_name, type=Node)
+        report = health.read_report(node.metadata.annotations.get(health.REPORT, ""))
+        was_reset = any((each.device, each.kind) == (device, "DeviceResetSucceeded") for each in report.history)
+        serves = device not in report.devices or report.devices[device].phase is Phase.IN_SERVICE
+        pods[:] = await box.client.list(PODS, type=Pod)
+        new = [(pod.metadata.uid != member.metadata.uid, pod.status.phase) for pod in successors()]
+        return was_reset and serves and new == [(True, "Running")]
+
+    if not await box.wait_for(healed, seconds=_SETTLE_SECONDS):
+        raise MoorageError(f"after {_SETTLE_SECONDS} seconds, {device} is not back in service or {name} not replaced.")
+    if kept - {pod.metadata.uid for pod in pods if not pod.metadata.deletion_timestamp}:
+        raise MoorageError(f"the fault of {device} ended other pods than {name}.")
+    return successors()[0]
+
+
+def device_of(pod: Pod) -> str:
+    return _shares(pod)[0].id
 
 
 def unsettled(items: Sequence[Item], pods: Sequence[Pod]) -> list[str]:

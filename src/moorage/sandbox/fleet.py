@@ -9,12 +9,14 @@ from msgspec import Struct
 from moorage.agent.nvidia import NvidiaSettings
 from moorage.agent.platform import Host
 from moorage.agent.settings import Settings
-from moorage.agent.stock import Known, take_stock
+from moorage.agent.stock import Known, Stock, take_stock
+from moorage.dialects import health
 from moorage.dialects.native import INVENTORY
 from moorage.drivers.protocol import Survey
 from moorage.drivers.simulated import Description, survey_of
 from moorage.kube.client import Client
 from moorage.kube.resources import NODES
+from moorage.model.health import Report
 from moorage.sandbox.fleet_names import Fleet
 from moorage.sandbox.tasks import run_together
 
@@ -83,15 +85,20 @@ def racked_fleet(
     return fleet
 
 
+def stock_of(survey: Survey, slots: int) -> Stock:
+    return take_stock(Known(survey), Settings(slots=slots, nvidia=_NO_HOST_FILES), Host())
+
+
 def node_manifest(spec: NodeSpec) -> dict[str, Any]:
     """A Ready node with its inventory published. It has no address, so the API server never dials one for it."""
     resources = {"cpu": f"{spec.cpu_milli}m", "memory": f"{spec.memory_mib}Mi", "pods": str(spec.pod_limit)}
     annotations, labels = {}, {"kubernetes.io/hostname": spec.name, "kubernetes.io/os": "linux", SIMULATED: "true"}
     if spec.survey:
-        stock = take_stock(Known(spec.survey), Settings(slots=spec.slots, nvidia=_NO_HOST_FILES), Host())
+        stock = stock_of(spec.survey, spec.slots)
         resources |= {name: str(slots) for name, slots in stock.slots().items()}
         labels |= _without_absent(stock.platform.labels(spec.survey))
         annotations = _without_absent(stock.platform.annotations(spec.survey)) | {INVENTORY: stock.inventory()}
+        annotations[health.REPORT] = health.write(Report())
     elif spec.device_count:
         resources["nvidia.com/gpu"] = str(spec.device_count * spec.slots)
         annotations[INVENTORY] = _inventory(spec)

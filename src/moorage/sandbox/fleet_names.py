@@ -8,3 +8,10 @@ class Fleet(StrEnum):
     MIG = "mig"
     ASCEND = "ascend"
     MIXED = "mixed"
+
+
+class FaultKind(StrEnum):
+    DEVICE = "device"
+    NETWORK = "network"
+    NODE = "node"
+    RACK = "rack"

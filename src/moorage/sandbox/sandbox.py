@@ -12,6 +12,7 @@ from typing import Self
 import aiohttp
 
 from moorage.kube.client import Client, connect
+from moorage.sandbox.agents import install_fault_policy, run_agents
 from moorage.sandbox.binaries import Binaries
 from moorage.sandbox.control_plane import POLL_SECONDS, START_SECONDS, ControlPlane
 from moorage.sandbox.crds import install_crds
@@ -23,8 +24,8 @@ from moorage.sandbox.processes import LOOPBACK, Process, free_port
 class Sandbox:
     """A context that is entered once the scheduler leads and knows the whole fleet.
 
-    `controllers` adds the controller manager and kube-scheduler. `simulate_pods` adds the simulated kubelet;
-    without it, bound pods stay Pending.
+    `controllers` adds the controller manager and kube-scheduler. `simulate_pods` adds the simulated kubelet
+    and the nodes' health services; without it, bound pods stay Pending.
     """
 
     kubeconfig: Path
@@ -42,11 +43,11 @@ class Sandbox:
         scheduler_args: Sequence[str] = (),
     ) -> None:
         self.control_plane = ControlPlane(binaries, controllers=controllers)
-        self._fleet = fleet
+        self._fleet = list(fleet)
         self._controllers = controllers
         self._simulate_pods = simulate_pods
         self._scheduler_args = scheduler_args
-        self._kubelet: asyncio.Task[None] | None = None
+        self._simulators: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -60,8 +61,11 @@ class Sandbox:
             if self._controllers:
                 self.control_plane.start_kube_scheduler()
             if self._simulate_pods:
-                self._kubelet = asyncio.create_task(SimulatedKubelet(self.client).run())
-                stack.push_async_callback(_cancel, self._kubelet)
+                await install_fault_policy(self.client)
+                agents = run_agents(self.client, self._fleet, self.control_plane.directory / "nodes")
+                for work in (SimulatedKubelet(self.client).run(), agents):
+                    self._simulators.append(task := asyncio.create_task(work))
+                    stack.push_async_callback(_cancel, task)
             if not await self.wait_for(lambda: scheduler_leads(self.scheduler_url), seconds=START_SECONDS):
                 raise self.scheduler.failure(f"was not leading after {START_SECONDS} seconds")
             self._cleanup = stack.pop_all()
@@ -73,8 +77,9 @@ class Sandbox:
     def check(self) -> None:
         """Raise if any part of the sandbox has died."""
         self.control_plane.processes.check()
-        if self._kubelet and self._kubelet.done():
-            self._kubelet.result()
+        for task in self._simulators:
+            if task.done():
+                task.result()
 
     async def wait_for(self, condition: Callable[[], Awaitable[bool]], *, seconds: float) -> bool:
         """Poll `condition`, and say whether it came true in time. Raises as soon as `check` does."""
