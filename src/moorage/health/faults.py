@@ -68,6 +68,8 @@ class Faults:
             for signal in signals:
                 key = f"{signal.scope}/{signal.code}"
                 self.raise_(signal, now, counts=self._is_new(signal) and not self._crossed(key, now))
+            if scope in checkup.partial:
+                continue
             for key, entry in list(self.state.entries.items()):
                 if entry.scope is scope and entry.raised_at is not None and entry.code not in (*listed, HANG):
                     if self._crossed(key, now):

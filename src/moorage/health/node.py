@@ -99,7 +99,7 @@ class NodeHealth:
             for group, idleness in self._withdrawn.items():
                 if checkup.device in group:
                     idleness.see_processes(checkup.device, checkup.processes, now)
-            if attempt and attempt.phase is Phase.CHECKING and Scope.CHIP in checkup.standing:
+            if attempt and attempt.phase is Phase.CHECKING and Scope.CHIP in checkup.standing.keys() - checkup.partial:
                 self._checked.add(checkup.device)
         self._settle(now)
 

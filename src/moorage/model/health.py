@@ -60,6 +60,7 @@ class Checkup(Record, frozen=True, kw_only=True):
 
     device: str  # Empty for the node's switches.
     standing: Mapping[Scope, tuple[Signal, ...]] = {}  # The faults that the driver lists now.
+    partial: frozenset[Scope] = frozenset()  # Read only in part: a fault that `standing` lacks may still be there.
     missed: tuple[Signal, ...] = ()  # Occurrences that an event may not have brought. Each has a serial.
     processes: tuple[int, ...] | None = None  # None is unknown, and counts as busy.
     activity: Activity | None = None
