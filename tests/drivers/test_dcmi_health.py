@@ -129,7 +129,8 @@ def test_a_dropped_card_keeps_its_id_until_it_is_back(machine, facts):
     driver.survey()
     machine.set(1, **facts)
     good, lost, *_ = driver.checkups()
-    assert (good.processes, lost.device, lost.processes) == ((), "Ascend910-1", None)
+    assert (good.processes, lost.device) == ((), "Ascend910-1")
+    assert lost.processes == (None if facts == {"physical": 5} else ())
     assert codes(lost) == {Scope.CHIP: [("40F84E00", None)]}
     machine.set(1, **dict.fromkeys(SILENT, 0), physical=1)
     assert codes(driver.checkups()[1])[Scope.CHIP] == []

@@ -1,17 +1,17 @@
 """One device's faults: how they come, escalate and go."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from moorage.health.codes import HANG, MEANINGS
 from moorage.health.hangs import HangWatch
 from moorage.health.policy import RANK, Duration, Frequency, Policy
 from moorage.health.state import DeviceState, Entry, Escalation
-from moorage.model.health import Change, Checkup, Fault, Level, Scope, Signal
+from moorage.model.health import UNLISTED, Change, Checkup, Fault, Level, Scope, Signal
 
 Tell = Callable[[str, str, str, bool], None]  # Device, kind, text, warning.
 
-_SERIALS = 1024
+_SERIALS = 256  # For each code, so that a storm of one pushes out no other. A driver replays far fewer.
 _CROSSING = 2.0  # A checkup may have been read this long before an event that overtook it.
 _STOPS_PODS = (Level.RESTART_WORKLOAD, Level.RESET, Level.ISOLATE, Level.QUARANTINE)
 _RESTARTS = (Level.RESTART_REQUEST, Level.RESTART_WORKLOAD)
@@ -59,13 +59,22 @@ class Faults:
             self._evented[key] = now
             self._recover(self.state.entries[key])
 
+    def note_past(self, signals: Iterable[Signal]) -> None:
+        """They may have been cured long ago. Their serials are kept, so that no replay acts on them either."""
+        for code in sorted({signal.code for signal in signals if self._is_new(signal)}):
+            text = f"had {describe(code, MEANINGS.get(code, ''))} before it was watched"
+            self._tell(self._device, "DeviceEarlierFault", text, False)
+
     def checkup(self, checkup: Checkup, now: float) -> None:
         self.doubtful = False
+        self.state.examined = True
         for signal in checkup.missed:
             self.signal(signal, now)
         for scope, signals in checkup.standing.items():
             listed = {signal.code for signal in signals}
             for signal in signals:
+                if scope in checkup.partial and self._explained(signal):
+                    continue
                 key = f"{signal.scope}/{signal.code}"
                 self.raise_(signal, now, counts=self._is_new(signal) and not self._crossed(key, now))
             if scope in checkup.partial:
@@ -176,8 +185,17 @@ class Faults:
         if serial in self.state.serials:
             return False
         self.state.serials.append(serial)
-        del self.state.serials[:-_SERIALS]
+        alike = [other for other in self.state.serials if other.startswith(f"{signal.code}/")]
+        if len(alike) > _SERIALS:
+            self.state.serials.remove(alike[0])
         return True
+
+    def _explained(self, signal: Signal) -> bool:
+        """Bad health without a code is no news while a fault that grave is raised."""
+        if signal.code != UNLISTED or signal.severity is None:
+            return False
+        raised = (one for one in self.state.entries.values() if one.raised_at is not None and one.code != UNLISTED)
+        return any(one.severity is not None and one.severity >= signal.severity for one in raised)
 
     def _crossed(self, key: str, now: float) -> bool:
         return key in self._evented and 0 <= now - self._evented[key] < _CROSSING

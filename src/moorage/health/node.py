@@ -41,7 +41,7 @@ class Reset(Struct, frozen=True):
 
 class NodeHealth:
     def __init__(self, state: HealthState | None, policy: Policy, boot_id: str, now: float) -> None:
-        self._state = deepcopy(state) if state else HealthState(boot_id=boot_id)
+        self._state = deepcopy(state) if state else HealthState(boot_id=boot_id, first_boot=True)
         self._policy = policy
         self._now = now
         self._happenings: deque[Happening] = deque(maxlen=_UNTAKEN)
@@ -50,10 +50,11 @@ class NodeHealth:
         self._orders: tuple[Order, ...] = ()
         self._withdrawn: dict[tuple[str, ...], Idleness] = {}
         self._checked: set[str] = set()
+        self._blind: set[str] = set()  # Their process lists have been awaited in vain.
         self._given_up: set[str] | None = None
         attempt = self._state.attempt
         if self._state.boot_id != boot_id:
-            self._state.boot_id, self._state.attempt = boot_id, None
+            self._state.boot_id, self._state.first_boot, self._state.attempt = boot_id, False, None
             for faults in self._faults.values():
                 faults.start_afresh(math.inf)
                 faults.state.serials.clear()
@@ -95,10 +96,17 @@ class NodeHealth:
         self._settle(now)
         attempt = self._state.attempt
         for checkup in checkups:
-            self._of(checkup.device).checkup(checkup, now)
+            faults = self._of(checkup.device)
+            if self._state.first_boot and not faults.state.examined:
+                faults.note_past(checkup.missed)
+            faults.checkup(checkup, now)
+            if checkup.processes is not None:
+                self._blind.discard(checkup.device)
             for group, idleness in self._withdrawn.items():
                 if checkup.device in group:
                     idleness.see_processes(checkup.device, checkup.processes, now)
+                    if idleness.is_blind_to(checkup.device, now):
+                        self._blind.add(checkup.device)
             if attempt and attempt.phase is Phase.CHECKING and Scope.CHIP in checkup.standing.keys() - checkup.partial:
                 self._checked.add(checkup.device)
         self._settle(now)
@@ -222,7 +230,10 @@ class NodeHealth:
         if not (self._policy.reset.enabled or self._policy.reset.by_order):
             return "the agent's setting health.reset is off"
         beyond = next((member for member in self._group(device) if self._beyond_reset(member)), None)
-        return f"{beyond} is lost or has a fault that rules a reset out" if beyond else ""
+        if beyond:
+            return f"{beyond} is lost or has a fault that rules a reset out"
+        blind = next((member for member in self._group(device) if member in self._blind), None)
+        return f"the processes on {blind} cannot be listed" if blind else ""
 
     def _resets_left(self, device: str) -> int:
         stored = self._state.devices.get(device)

@@ -37,6 +37,7 @@ class DeviceState(Stored, kw_only=True):
     quarantines: dict[str, Escalation] = {}
     counts: dict[str, list[float]] = {}
     serials: list[str] = []
+    examined: bool = False  # It has had a checkup.
     resets: int = 0
     first_reset_at: float = 0
     reset_ordered: bool = False
@@ -53,6 +54,7 @@ class Attempt(Stored, kw_only=True):
 
 class HealthState(Stored, kw_only=True):
     boot_id: str = ""
+    first_boot: bool = False  # The state began during this boot, so what came before it is unknown.
     groups: dict[str, str] = {}
     devices: dict[str, DeviceState] = {}  # The node's switches are under "".
     cordoned: dict[str, str] = {}

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+UNLISTED = "unlisted"  # The code of a device whose driver rates it as unwell, and names no fault.
+
 
 class Record(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """These are stored, and cross the boundary of the driver's process."""

@@ -22,7 +22,8 @@ def checkup_of(api: Api, chip: Identity, hccn: HccnTool, proc: Path, *, listed: 
         health = api.health(chip.address)
     except CallFailed as error:
         if error.code == NOT_READY or (not listed and error.code in (BAD_DEVICE, NO_DEVICE)):
-            return faults.dropped(chip.id)
+            # Only a reset brings it back, and it may never list its processes before that.
+            return faults.dropped(chip.id, _pids(api, chip) or ())
     if health and not codes:  # The fault may have come between the two calls.
         codes = optional(lambda: api.fault_codes(chip.address))
     signals = faults.listed(chip.id, codes or (), health)
@@ -31,10 +32,15 @@ def checkup_of(api: Api, chip: Identity, hccn: HccnTool, proc: Path, *, listed: 
         standing[Scope.CHIP] = tuple(signal for signal in signals if signal.scope == Scope.CHIP)
     if codes is not None and (network := _network_faults(chip, signals, hccn)) is not None:
         standing[Scope.NETWORK] = network
-    running = optional(lambda: api.processes(chip.address))
-    pids = None if running is None else tuple(sorted({process.pid for process in running}))
+    partial = frozenset(standing if codes is None else ())
+    pids = _pids(api, chip)
     activity = _activity(api, chip, pids, hccn, proc) if pids else None
-    return Checkup(device=chip.id, standing=standing, processes=pids, activity=activity)
+    return Checkup(device=chip.id, standing=standing, partial=partial, processes=pids, activity=activity)
+
+
+def _pids(api: Api, chip: Identity) -> tuple[int, ...] | None:
+    running = optional(lambda: api.processes(chip.address))
+    return None if running is None else tuple(sorted({process.pid for process in running}))
 
 
 def _network_faults(chip: Identity, signals: Sequence[Signal], hccn: HccnTool) -> tuple[Signal, ...] | None:

@@ -82,7 +82,7 @@ class DcmiDriver:
         found = [
             checkup_of(self._api, chip, self._hccn, self._proc, listed=census is None or chip.address in answering)
             if answering.get(chip.address, chip.id) == chip.id
-            else faults.dropped(chip.id)  # Another chip has taken its address.
+            else faults.dropped(chip.id)  # Another chip has taken its address, so no reset can reach it.
             for chip in sorted(self._known.values(), key=lambda chip: chip.physical_id)
         ]
         return (*found, *(self._switches.checkups() if self._is_a3() else ()))

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from moorage.drivers.dcmi.api import text_of
 from moorage.drivers.dcmi.layouts import Event
-from moorage.model.health import Change, Checkup, Scope, Signal
+from moorage.model.health import UNLISTED, Change, Checkup, Scope, Signal
 
 DROPPED = "40F84E00"
 LINK_DOWN = "81078603"
-UNLISTED = "unlisted"
 CHANGES = {0: Change.RECOVERED, 1: Change.RAISED, 2: Change.ONCE}  # By an event's assertion.
 
 _NETWORK_CODES = frozenset({LINK_DOWN, "81078607"})
@@ -48,9 +47,12 @@ def listed(device: str, numbers: Sequence[int], health: int | None) -> list[Sign
     return [Signal(device=device, code=code, scope=_scope_of(code), severity=severity) for code in codes]
 
 
-def dropped(device: str) -> Checkup:
+def dropped(device: str, processes: tuple[int, ...] | None = None) -> Checkup:
+    """Its other faults cannot be read, and so stay."""
     signal = Signal(device=device, code=DROPPED, detail="the card no longer answers")
-    return Checkup(device=device, standing={Scope.CHIP: (signal,)})
+    return Checkup(
+        device=device, standing={Scope.CHIP: (signal,)}, partial=frozenset({Scope.CHIP}), processes=processes
+    )
 
 
 def _scope_of(code: str) -> Scope:

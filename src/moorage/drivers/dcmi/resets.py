@@ -29,7 +29,9 @@ class Reset:
         self._api, self._known, self._clock, self._sleep = api, known, clock, sleep
         self._is_a3 = any(chip.family == ASCEND_A3 for chip in known.values())
         self._physical_ids = {device: _physical_id(device) for device in devices}
-        self._addresses = {device: known[device].address for device in devices if device in known}
+        # The chips that answer come first in `known`, and own an address that has changed hands.
+        owners = {chip.address: device for device, chip in reversed([*known.items()])}
+        self._addresses = {device: address for address, device in owners.items() if device in devices}
 
     def run(self, faulty: str) -> None:
         if faulty not in self._physical_ids:
