@@ -13,7 +13,7 @@ from moorage.agent.ascend.health_records import RESET_INFO, reset_info
 from moorage.agent.handoff.cdi import CdiRoute
 from moorage.agent.handoff.directory import DirectoryRoute
 from moorage.agent.health.ascend import DeviceInfo
-from moorage.agent.health.keeper import Keeper
+from moorage.agent.health.keeper import LOST_SECONDS, Keeper
 from moorage.agent.health.service import CHECKUP_SECONDS, HealthService
 from moorage.agent.kubelet.plugins import DevicePlugins, Offer
 from moorage.agent.outfits import Outfit
@@ -87,6 +87,7 @@ class Agent:
             else None
         )
         self._own: list[Instance] = self._partitions.own()
+        seconds = min(CHECKUP_SECONDS, setup.survey_seconds)
         self.health = Keeper(
             client,
             setup.node,
@@ -95,9 +96,9 @@ class Agent:
             self._settings.health,
             self._tenants.busy_devices,
             self._news.set,
+            LOST_SECONDS * seconds / CHECKUP_SECONDS,
         )
         self._tenants.barred = self.health.barred
-        seconds = min(CHECKUP_SECONDS, setup.survey_seconds)
         self.care = HealthService(self.health, driver, client.clock, self._tenants.turn, self._after_reset, seconds)
         self._device_info = DeviceInfo(client, setup.node)
         self._publisher = Publisher(client, setup.node, self._news.set, self.health.see_node)
@@ -258,7 +259,7 @@ class Agent:
         if self._is_served():
             self._served_at = float("inf")
         away = self._client.clock.monotonic() - self._served_at >= _KUBELET_AWAY_SECONDS
-        if self._surveyed or self.problem:
+        if (self._surveyed or self.problem) and self._publisher.node:  # The node may tell of a quarantine.
             self._publisher.want(
                 self._publication(f"is out of reach: {self.problem}" if self.problem else _NO_PLUGIN * away)
             )

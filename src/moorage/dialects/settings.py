@@ -42,6 +42,8 @@ def typed(value: object, type: type[T]) -> T:
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
         raise InvalidInput(f"{path.strip('.`') or 'the file'} cannot be read: {problem}") from None
+    except UnicodeError:
+        raise InvalidInput("it has an escape that stands for no character") from None
 
 
 def check_unique(names: Iterable[str], what: str) -> None:

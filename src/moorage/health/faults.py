@@ -67,7 +67,7 @@ class Faults:
 
     def checkup(self, checkup: Checkup, now: float) -> None:
         self.doubtful = False
-        self.state.examined = True
+        self.state.examined |= checkup != Checkup(device=checkup.device)
         for signal in checkup.missed:
             self.signal(signal, now)
         for scope, signals in checkup.standing.items():

@@ -4,6 +4,10 @@
 class MoorageError(Exception):
     """A failure whose text names the cause. The command line prints it without a traceback."""
 
+    def __str__(self) -> str:
+        # It may quote input with a lone surrogate, which no annotation or Event could carry.
+        return super().__str__().encode(errors="backslashreplace").decode()
+
 
 class InvalidInput(MoorageError):
     """An object, file or setting says something that cannot be understood or cannot be true."""

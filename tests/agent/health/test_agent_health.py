@@ -299,3 +299,84 @@ async def test_a_whole_reset_group_is_withdrawn_and_only_the_faulty_member_is_em
     await permit(node)
     await node.ready()
     assert node.agent.care.resets == {GPU0: 1, GPU1: 1}
+
+
+@pytest.mark.parametrize(("level", "damage"), [("Quarantine", "garbled"), ("Quarantine", "gone"), ("Isolate", "gone")])
+async def test_a_lost_state_file_lifts_no_hold(node, level, damage):
+    override(node, f"levels: {{Xid-31: {level}}}")
+    await started(node)
+    ail(node, "Xid-31", once=True)
+    await reaches(node, Phase.NEEDS_PERSON)
+    await node.stop()
+    ail(node)
+    file = node.kubelet.state_dir / "health.json"
+    if damage == "gone":
+        file.unlink()
+    else:
+        file.write_text(file.read_text()[:-9])
+    node.start()
+    await surveys(node, 8)
+    assert "Xid-31" in node.agent.health.barred(GPU0)
+    assert told(node).phase is Phase.NEEDS_PERSON
+    order(node, Action.CLEAR)
+    await node.ready()
+
+
+async def test_a_lost_state_file_replays_no_order(node):
+    override(node, QUICK)
+    await started(node, reset=True)
+    order(node, Action.RESET)
+    await permit(node)
+    await node.until(lambda: any(each.kind == "DeviceResetSucceeded" for each in report(node).history))
+    await node.stop()
+    (node.kubelet.state_dir / "health.json").unlink()
+    node.start()
+    await surveys(node, 8)
+    assert not node.agent.health.barred(GPU0)
+    assert report(node).last_order == 1
+
+
+async def test_one_round_without_a_device_evicts_nothing(node):
+    await started(node)
+    keeper = node.agent.health
+    keeper.see_stock(node.agent.stock, frozenset({GPU0}))
+    keeper.see_checkups(())
+    assert keeper.verdict(GPU0).usable
+
+
+async def test_when_no_device_answers_all_are_closed_and_none_is_emptied(node):
+    await started(node)
+    ail(node, lost=list(range(len(node.devices()))))
+    await node.until(lambda: all("closed" in device for device in node.devices().values()))
+    await surveys(node, 20)
+    assert not any("evict" in device for device in node.devices().values())
+
+
+@pytest.mark.parametrize("text", [r'levels: {"\ud800": Explode}', r'"\ud800": 1'])
+async def test_a_policy_with_a_lone_surrogate_is_refused_and_faults_are_still_published(node, text):
+    await started(node)
+    override(node, text)
+    await event(node, "FaultPolicyRefused")
+    ail(node, "gpu-lost")
+    await node.until(lambda: node.devices()[GPU0].get("evict"))
+
+
+@pytest.mark.parametrize("status", [403, 500])
+async def test_a_policy_that_cannot_be_fetched_is_not_taken_for_deleted(node, status):
+    override(node, "levels: {Xid-13: Isolate}")
+    await started(node)
+    await node.until(lambda: "Xid-13" in (node.kubelet.state_dir / "fault-policy.json").read_text())
+    await node.stop()
+    node.start()
+    node.wire.answer(status, path="/configmaps", times=10_000)
+    await surveys(node, 8)
+    ail(node, "Xid-13", once=True)
+    await node.until(lambda: node.devices()[GPU0].get("evict"))
+
+
+async def test_a_checkup_that_hangs_does_not_hold_up_a_stop(node):
+    await started(node)
+    ail(node, hangs=["checkups"])
+    await node.until(lambda: node.agent._driver._turn.locked())
+    await node.stop()
+    assert "no agent" in node.devices()[GPU0]["closed"]

@@ -1,7 +1,8 @@
 """Holds the fault model between all that feeds it and all that reads it. Nothing here waits."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable
+import logging
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,10 +15,15 @@ from moorage.agent.stock import Stock
 from moorage.dialects import health, objects
 from moorage.health.node import HealthState, NodeHealth, Reset
 from moorage.health.policy import Policy
+from moorage.health.recall import recall
 from moorage.kube.client import Client
 from moorage.kube.clock import steady_time
 from moorage.model.errors import InvalidInput
 from moorage.model.health import Checkup, DeviceReport, Happening, Orders, Phase, Report, Signal, Verdict
+
+log = logging.getLogger(__name__)
+
+LOST_SECONDS = 30  # A device that is missing takes no new work at once, and keeps its pods for this long.
 
 
 class Keeper:
@@ -32,6 +38,7 @@ class Keeper:
         settings: HealthSettings,
         busy: Callable[[], Collection[str] | None],
         on_change: Callable[[], None],
+        lost_seconds: float = LOST_SECONDS,
     ) -> None:
         self.now = steady_time(client.clock)
         self.events = NodeEvents(client, node)
@@ -49,6 +56,11 @@ class Keeper:
         self._parents: dict[str, str] = {}  # By the id in the inventory.
         self._ignored: set[str] = set()
         self._absent: frozenset[str] = frozenset()
+        self._missing_since: dict[str, float] = {}
+        self._lost_seconds = lost_seconds
+        self._boot = boot
+        self._lacks_memory = stored is None
+        self._last_published: Report | None = None  # By an earlier agent. Read only for lack of memory.
         self._checked: set[str] | None = None
         self._orders: Orders | None = None
         self._permit = self._orders_problem = self._disk_problem = self._policy_problem = ""
@@ -70,6 +82,8 @@ class Keeper:
 
     def published(self) -> Report:
         """With an entry for each partition, as the scheduler knows only the inventory's ids."""
+        if self._lacks_memory and self._last_published:
+            return self._last_published
         devices = dict(self.report.devices)
         for listed, parent in self._parents.items():
             told, verdict = self.report.devices.get(parent, DeviceReport()), self.verdict(listed)
@@ -92,6 +106,7 @@ class Keeper:
         self.groups = {one.id: one.reset_group for one in found if one.id in offered or one.reset_group in shared}
         self._ignored, self._absent = {one.id for one in found} - self.groups.keys(), absent
         self._set_devices()
+        self._recall()
         self._set_orders()
         self.step()
 
@@ -102,6 +117,9 @@ class Keeper:
             self._orders, self._orders_problem = health.read_orders(annotations.get(health.ORDERS, "")), ""
         except InvalidInput as error:
             self._orders_problem = f"{error}. The last good orders stay"
+        if self._lacks_memory and self._last_published is None:
+            self._last_published = _report_in(annotations)
+            self._recall()
         self._set_orders()
         self.step()
 
@@ -143,7 +161,8 @@ class Keeper:
         reset = self.model.advance(self.now(), self.busy, permit)
         try:
             self.overrides.save()
-            self._file.save(self.model.state())
+            if not self._lacks_memory:  # Or the next start would take it for complete.
+                self._file.save(self.model.state())
             self._disk_problem = ""
         except OSError as error:
             # The verdicts are published even so: a broken device must not go on taking work.
@@ -174,10 +193,31 @@ class Keeper:
 
     def _set_devices(self) -> None:
         """One that is missing from the survey and still answers a checkup is judged by that."""
-        lost = frozenset() if self._checked is None else self._absent - self._checked
-        self.model.set_devices(self.groups, lost, self.now())
+        now, missing = self.now(), frozenset() if self._checked is None else self._absent - self._checked
+        if missing >= self.groups.keys() | self._ignored:
+            missing = frozenset()  # When none answers, the driver or the agent's access to it is the likelier cause.
+        self._missing_since = {device: self._missing_since.get(device, now) for device in missing}
+        lost = {device for device, since in self._missing_since.items() if now - since >= self._lost_seconds}
+        self.model.set_devices(self.groups, lost, now)
+
+    def _recall(self) -> None:
+        if not (self._lacks_memory and self._last_published and self.groups):
+            return
+        self._lacks_memory = False
+        if self._last_published != Report():
+            recall(state := self.model.state(), self._last_published)
+            self.model = NodeHealth(state, self._policy(), self._boot, self.now())
+            self._set_devices()
 
     def _set_orders(self) -> None:
-        if self._orders is not None and self._parents:
+        if self._orders is not None and self._parents and not self._lacks_memory:
             once = tuple(replace(one, device=self._parents.get(one.device, one.device)) for one in self._orders.once)
             self.model.set_orders(replace(self._orders, once=once), self.now())
+
+
+def _report_in(annotations: Mapping[str, str]) -> Report:
+    try:
+        return health.read_report(annotations.get(health.REPORT, ""))
+    except InvalidInput as error:
+        log.warning("no earlier fault is known: %s", error)
+        return Report()
