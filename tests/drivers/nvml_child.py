@@ -36,12 +36,15 @@ class Child:
 
 def _serve():
     from moorage.drivers.nvml import NvmlDriver
+    from moorage.drivers.nvml.calls import attempt
 
     driver, signals = None, queue.SimpleQueue()
     while sys.stdin.buffer.peek(1):
         (name, arguments), result = pickle.load(sys.stdin.buffer), None
         try:
             if name == "start":
+                if driver:  # As if its process had ended.
+                    attempt("nvmlShutdown")
                 driver = NvmlDriver(*arguments)
             elif name == "watch":
                 driver.watch(signals.put)

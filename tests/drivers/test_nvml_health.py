@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from moorage.agent.stock import remember
 from moorage.drivers.protocol import DriverError
-from moorage.model.health import Change, Checkup, Scope, Signal
+from moorage.model.health import Action, Change, Checkup, Scope, Signal
 from tests.drivers.nvml_child import Child
+from tests.health.rig import Rig
 from tests.support.native import build_library
 
 A, B, C, D, SWITCH = range(5)
@@ -21,6 +23,7 @@ VOLTA, AMPERE, HOPPER = 5, 7, 9
 class Machine:
     def __init__(self, folder, child):
         self.folder, self.child = folder, child
+        self.baselines = folder / "baselines.json"
         (folder / "proc/sys/kernel/random").mkdir(parents=True)
         (folder / "proc/sys/kernel/random/boot_id").write_text("boot\n")
         (folder / "kmsg").touch()
@@ -28,7 +31,7 @@ class Machine:
         child.stub_session_file(bytes(folder / "session"))
 
     def start(self, seconds=20):
-        self.child.start(*(self.folder / name for name in ("sys", "proc", "kmsg", "smi")), seconds)
+        self.child.start(*(self.folder / name for name in ("sys", "proc", "kmsg", "smi")), seconds, self.baselines)
         return self.child
 
     def log(self, record, xid, priority=4, where="PCI:0000:2a:00"):
@@ -76,7 +79,6 @@ def test_each_fault_stands_on_its_gpu_for_as_long_as_it_is_read(driver):
         (REMAP_FAILED, 1, "row-remap-failed"),
         (RETIREMENT, 1, "retirement-pending"),
         (SRAM, 1, "sram-threshold"),
-        (ECC, 2, "ecc-uncorrected"),
         *((CLOCKS, bit, "throttled") for bit in (0x8, 0x40, 0x80)),
         *((ACTION, action, "reset-required") for action in (1, 3, 4)),
         *((ACTION, action, "reboot-required") for action in (2, 5, 6, 7, 99)),
@@ -91,7 +93,7 @@ def test_each_fault_stands_on_its_gpu_for_as_long_as_it_is_read(driver):
 
 
 def test_unsupported_is_no_fault_and_a_failed_reading_is_unknown(driver):
-    for name in (b"FieldValues", b"RemappedRows", b"RetiredPages", b"Sram", b"TotalEcc", b"NvLink", b"CurrentClocks"):
+    for name in (b"FieldValues", b"RemappedRows", b"RetiredPages", b"Sram", b"NvLink", b"CurrentClocks"):
         driver.stub_fail(B, b"nvmlDeviceGet" + name, UNKNOWN)
         assert (codes(driver, A), codes(driver)) == ([], None)
         driver.stub_fail(B, b"nvmlDeviceGet" + name, NOT_SUPPORTED)
@@ -102,12 +104,118 @@ def test_unsupported_is_no_fault_and_a_failed_reading_is_unknown(driver):
         assert codes(driver, A) == expected
 
 
-def test_a_failed_reading_hides_no_fault_and_ends_none(driver):
+class Node(Rig):
+    """The real health model, fed by the real driver."""
+
+    def __init__(self, machine):
+        super().__init__()
+        self.machine, self.known = machine, None
+        self.restart()
+
+    def restart(self):
+        super().restart()
+        self.machine.start()
+        self.look()
+
+    def look(self):
+        self.now += 5
+        self.known = remember(self.known, self.machine.child.survey())
+        groups = {found.id: found.reset_group for found in self.known.survey.devices}
+        self.health.set_devices(groups, self.known.lost, self.now)
+        self.health.checkup(self.machine.child.checkups(), self.now)
+
+    def faults(self):
+        self.look()
+        report = self.health.report().devices.get("GPU-b")
+        return sorted(fault.code for fault in report.faults) if report else []
+
+
+def test_h2_a_failed_reading_hides_no_fault_and_ends_none_even_after_a_restart(machine, driver):
     driver.stub_set(B, REMAP_FAILED, 1)
-    assert codes(driver) == ["row-remap-failed"]
+    node = Node(machine)
     driver.stub_fail(B, b"nvmlDeviceGetRemappedRows", UNKNOWN)
+    driver.stub_set(B, CLOCKS, 0x40)
+    node.restart()
+    assert node.faults() == ["row-remap-failed", "throttled"]
+
+
+def test_h2_a_link_stays_down_through_a_restart_and_a_reset_until_it_is_seen_up(machine, driver):
+    machine.nvidia_smi()
+    driver.stub_links(B, C, 2, 1)
+    node = Node(machine)
+    driver.stub_link_state(B, 1, 0)
+    assert node.faults() == ["nvlink-down"]
+    node.restart()
+    assert node.faults() == ["nvlink-down"]
+    driver.reset(node.run(30).devices, "GPU-b")
+    node.end_reset()
+    assert "DeviceResetFailed" in [happening.kind for happening in node.health.take_happenings()]
+    assert node.faults() == ["nvlink-down"]
+    driver.stub_link_state(B, 1, 1)
+    assert node.faults() == []
+
+
+@pytest.mark.parametrize("cause", ["reboot", "garbled file", "MIG"])
+def test_links_seen_up_are_forgotten(machine, driver, cause):
+    driver.stub_links(B, A, 2, 1)
+    driver.survey()
+    driver.stub_link_state(B, 1, 0)
+    assert codes(machine.start()) == ["nvlink-down"]
+    if cause == "reboot":
+        (machine.folder / "proc/sys/kernel/random/boot_id").write_text("another")
+    elif cause == "MIG":
+        driver.stub_mig(B)
+    else:
+        machine.baselines.write_text("{")
+    assert codes(machine.start()) == []
+
+
+def test_links_are_watched_even_if_they_cannot_be_stored(machine):
+    machine.baselines = machine.folder / "absent/baselines.json"
+    driver = machine.start()
+    driver.stub_links(B, A, 2, 1)
+    driver.survey()
+    driver.stub_link_state(B, 1, 0)
+    assert codes(driver) == ["nvlink-down"]
+
+
+def test_h4_the_recovery_action_overrules_the_ecc_count(machine, driver):
+    node = Node(machine)
     driver.stub_set(B, ECC, 1)
-    assert codes(driver) == ["ecc-uncorrected", "row-remap-failed"]
+    assert node.faults() == []
+    driver.stub_set(B, ACTION, 1)
+    assert node.faults() == ["reset-required"]
+
+
+def test_h4_without_a_recovery_action_only_a_rise_in_the_ecc_count_is_a_fault(machine, driver):
+    driver.stub_set(B, ACTION_STATUS, NOT_SUPPORTED)
+    driver.stub_set(B, ECC, 1)
+    node = Node(machine)
+    for _ in range(2):  # The second time, the count repeats itself after a reset.
+        driver.stub_set(B, ECC, 1)
+        assert node.faults() == []
+        driver.stub_set(B, ECC, 2)
+        node.restart()
+        assert (node.faults(), node.answers("GPU-b")) == (["ecc-uncorrected"], (False, False, True))
+        node.order("GPU-b", Action.CLEAR)
+        node.restart()
+        assert node.faults() == []
+    driver.stub_fail(B, b"nvmlDeviceGetTotalEcc", UNKNOWN)
+    assert codes(driver) is None
+
+
+def test_a_lost_peer_stays_in_its_group_so_the_survivor_is_not_reset_alone(machine, driver):
+    for gpu, peer in ((C, B), (B, C)):
+        driver.stub_set(gpu, ARCHITECTURE, VOLTA)
+        driver.stub_links(gpu, peer, 2, 1)
+    node = Node(machine)
+    driver.stub_fail(C, b"", LOST)
+    node.look()
+    node.signal("GPU-b", "Xid-74")
+    assert node.run(30) is None
+    assert {found.id for found in node.known.survey.devices if found.reset_group} == {"GPU-b", "GPU-c"}
+    driver.stub_fail(C, b"", 0)
+    assert node.run(30).devices == ("GPU-b", "GPU-c")
 
 
 def test_a_gpu_that_was_found_is_covered_when_it_no_longer_answers(driver):

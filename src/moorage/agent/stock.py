@@ -88,7 +88,7 @@ def remember(known: Known | None, survey: Survey) -> Known:
     lost = [found for found in known.survey.devices if found.id not in present and found.index not in replaced]
     if not lost:
         return Known(survey)
-    devices = list(survey.devices)
+    devices = _keep_groups(known.survey, survey, lost)
     for found in lost:
         # After a reboot the others may have closed ranks.
         taken = {device.index for device in devices}
@@ -131,6 +131,18 @@ def _platform(vendor: str, settings: Settings, host: Host) -> Platform:
     if vendor == "ascend":
         return AscendPlatform(settings.ascend, host)
     raise DriverError(f"the vendor {vendor!r} is unknown")
+
+
+def _keep_groups(before: Survey, survey: Survey, lost: Collection[Found]) -> list[Found]:
+    """A driver sees no links to a lost device, but a reset of its peers would still reach it."""
+    held = {found.reset_group for found in lost} - {""}
+    earlier = {found.id: found.reset_group for found in before.devices if found.reset_group in held}
+    # Whatever has joined a survivor since goes with it.
+    renamed = {each.reset_group: earlier[each.id] for each in survey.devices if each.reset_group and each.id in earlier}
+    return [
+        replace(found, reset_group=earlier.get(found.id) or renamed.get(found.reset_group, found.reset_group))
+        for found in survey.devices
+    ]
 
 
 def _scores(survey: Survey) -> dict[tuple[str, str], int]:

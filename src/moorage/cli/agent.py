@@ -65,7 +65,8 @@ def agent(
         survey_seconds=survey_seconds,
     )
     simulated = (SIMULATED, str(simulate), node_name, str(host.state / "simulated-partitions.json"))
-    process.run(setup, simulated if simulate else (driver.value,), kubeconfig, context, parse_address(listen))
+    real = (driver.value, str(host.state / "baselines.json"))
+    process.run(setup, simulated if simulate else real, kubeconfig, context, parse_address(listen))
 
 
 def _boot_id() -> str:

@@ -81,7 +81,7 @@ def open_driver(name: str, arguments: Sequence[str]) -> WholeDriver:
     if name == "nvidia":
         from moorage.drivers.nvml import NvmlDriver
 
-        return NvmlDriver()
+        return NvmlDriver(baselines=Path(arguments[0]) if arguments else None)
     if name == "ascend":
         from moorage.drivers.dcmi import DcmiDriver
 
@@ -89,7 +89,7 @@ def open_driver(name: str, arguments: Sequence[str]) -> WholeDriver:
     absences = []
     for vendor in VENDORS:
         try:
-            return open_driver(vendor, ())
+            return open_driver(vendor, arguments)
         except DriverMissing as error:
             absences.append(str(error).rstrip("."))
     raise DriverMissing(f"no driver is installed: {'; '.join(absences)}")

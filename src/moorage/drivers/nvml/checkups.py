@@ -1,13 +1,15 @@
 """The faults that stand on one GPU."""
 
-from collections.abc import Callable
+import uuid
 from ctypes import byref
 
 import pynvml
 
+from moorage.drivers.nvml.baselines import Baseline
 from moorage.drivers.nvml.calls import UNSUPPORTED, CallFailed, Handle, attempt, call, unless
+from moorage.drivers.nvml.instances import in_mig_mode
 from moorage.drivers.nvml.links import pci_address
-from moorage.model.health import Checkup, Scope, Signal
+from moorage.model.health import Change, Checkup, Scope, Signal
 
 _Faults = dict[str, str]  # Details, by code.
 
@@ -29,10 +31,10 @@ _NO_SUCH_LINK = (*UNSUPPORTED, pynvml.NVML_ERROR_INVALID_ARGUMENT)
 class Patient:
     """A GPU that has answered at least once."""
 
-    def __init__(self, id: str, handle: Handle) -> None:
+    def __init__(self, id: str, handle: Handle, baseline: Baseline) -> None:
         self.id, self.handle, self.address = id, handle, ""
-        self._links_seen_up: set[int] = set()
-        self._latest: dict[Callable[[Handle], _Faults], _Faults] = {}  # By probe.
+        self._baseline = baseline
+        self._occurred: list[Signal] = []  # Since the last checkup.
 
     def answers_at(self, handle: Handle) -> None:
         self.handle = handle
@@ -40,16 +42,16 @@ class Patient:
             self.address = pci_address(info)
 
     def note_links(self) -> None:
-        links = range(pynvml.NVML_NVLINK_MAX_LINKS)
-        self._links_seen_up.update(link for link in links if attempt("nvmlDeviceGetNvLinkState", self.handle, link))
+        for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
+            if attempt("nvmlDeviceGetNvLinkState", self.handle, link):
+                self._baseline.links_seen_up.add(link)
 
     def checkup(self) -> Checkup:
         faults: _Faults = {}
         complete = True
-        for probe in (_recovery_action, _rows, _pages, _sram, _ecc, self._links, _throttling):
+        for probe in (self._recovery, _rows, _pages, _sram, self._links, _throttling):
             try:
-                self._latest[probe] = probe(self.handle)
-                faults |= self._latest[probe]
+                faults |= probe(self.handle)
             except CallFailed as failure:
                 complete = False
                 faults = _told_by(failure) | faults
@@ -66,33 +68,51 @@ class Patient:
         return self.checkup()
 
     def _conclude(self, faults: _Faults, complete: bool, processes: tuple[int, ...] | None) -> Checkup:
-        if not (faults or complete):
-            return Checkup(device=self.id, processes=processes)
-        # What a probe last found still stands while it fails: to leave that out would report a recovery.
-        faults = {code: detail for found in self._latest.values() for code, detail in found.items()} | faults
+        missed, self._occurred = tuple(self._occurred), []
         signals = tuple(Signal(device=self.id, code=code, detail=detail) for code, detail in sorted(faults.items()))
-        return Checkup(device=self.id, standing={Scope.CHIP: signals}, processes=processes)
+        return Checkup(
+            device=self.id,
+            standing={Scope.CHIP: signals} if faults or complete else {},
+            partial=frozenset({Scope.CHIP} if faults and not complete else ()),
+            missed=missed,
+            processes=processes,
+        )
+
+    def _recovery(self, handle: Handle) -> _Faults:
+        """The ECC count includes errors that were contained, so it serves only where the driver names no action."""
+        if (faults := _recovery_action(handle)) is not None:
+            return faults
+        kind = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
+        count = unless(UNSUPPORTED, "nvmlDeviceGetTotalEccErrors", handle, *kind)
+        before, self._baseline.ecc_count = self._baseline.ecc_count, count
+        if before is not None and count is not None and count > before:
+            # The count starts again at a reset, so it would not do as a serial.
+            detail, serial = f"the volatile count rose from {before} to {count}", uuid.uuid4().hex
+            self._occurred.append(
+                Signal(device=self.id, code="ecc-uncorrected", change=Change.ONCE, detail=detail, serial=serial)
+            )
+        return {}
 
     def _links(self, handle: Handle) -> _Faults:
-        down = []
-        for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
-            state = unless(_NO_SUCH_LINK, "nvmlDeviceGetNvLinkState", handle, link)
-            if state:
-                self._links_seen_up.add(link)
-            elif state is not None and link in self._links_seen_up:
-                down.append(f"link {link}")
-        return {"nvlink-down": ", ".join(down)} if down else {}
+        seen_up, links = self._baseline.links_seen_up, range(pynvml.NVML_NVLINK_MAX_LINKS)
+        up = {link for link in links if unless(_NO_SUCH_LINK, "nvmlDeviceGetNvLinkState", handle, link)}
+        seen_up |= up
+        if seen_up != up and in_mig_mode(handle):  # That mode may turn links off.
+            seen_up &= up
+        down = ", ".join(f"link {link}" for link in sorted(seen_up - up))
+        return {"nvlink-down": down} if down else {}
 
 
 def _told_by(failure: CallFailed) -> _Faults:
     return {_BY_ERROR[failure.code]: str(failure)} if failure.code in _BY_ERROR else {}
 
 
-def _recovery_action(handle: Handle) -> _Faults:
+def _recovery_action(handle: Handle) -> _Faults | None:
+    """None if the driver has no such thing."""
     fields = unless(UNSUPPORTED, "nvmlDeviceGetFieldValues", handle, [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
     # A driver older than the field calls it an invalid argument.
     if fields is None or fields[0].nvmlReturn in (*UNSUPPORTED, pynvml.NVML_ERROR_INVALID_ARGUMENT):
-        return {}
+        return None
     if code := fields[0].nvmlReturn:
         failure = CallFailed(f"the recovery action cannot be read: {pynvml.NVMLError(code)}")
         failure.code = code
@@ -116,12 +136,6 @@ def _sram(handle: Handle) -> _Faults:
     status = pynvml.c_nvmlEccSramErrorStatus_v1_t()
     unless(UNSUPPORTED, "nvmlDeviceGetSramEccErrorStatus", handle, byref(status))
     return {"sram-threshold": ""} if status.bThresholdExceeded else {}
-
-
-def _ecc(handle: Handle) -> _Faults:
-    kind = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
-    count = unless(UNSUPPORTED, "nvmlDeviceGetTotalEccErrors", handle, *kind)
-    return {"ecc-uncorrected": f"the volatile count is {count}"} if count else {}
 
 
 def _throttling(handle: Handle) -> _Faults:

@@ -7,6 +7,7 @@ import pynvml
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.drivers.nvml.baselines import Baselines
 from moorage.drivers.nvml.calls import CallFailed, Handle, answering, attempt, call, unless
 from moorage.drivers.nvml.checkups import Patient
 from moorage.drivers.nvml.events import Watcher
@@ -38,10 +39,12 @@ class NvmlDriver:
         kernel_log: Path = Path("/dev/kmsg"),
         nvidia_smi: Path = Path("nvidia-smi"),
         reset_seconds: float = 180,
+        baselines: Path | None = None,
     ) -> None:
         self._sysfs, self._proc = sysfs, proc
         self._nvidia_smi, self._reset_seconds = nvidia_smi, reset_seconds
-        self._log = KernelLog(kernel_log, proc / "sys/kernel/random/boot_id")
+        boot_id = proc / "sys/kernel/random/boot_id"
+        self._log, self._baselines = KernelLog(kernel_log, boot_id), Baselines(baselines, boot_id)
         self._patients: dict[str, Patient] = {}
         self._watchers: list[Watcher] = []
         self._sampled_until: dict[str, int] = {}  # By GPU, in NVML's microseconds.
@@ -63,6 +66,7 @@ class NvmlDriver:
                 cards.append(self._card(handle, name))
             except DriverError as error:
                 problems.append(f"GPU {name} does not answer: {error}")
+        self._baselines.save()
         cards.sort(key=lambda card: card.found.index)
         handles, addresses = [card.handle for card in cards], [card.address for card in cards]
         groups = reset_groups([card.found.id for card in cards], handles, addresses, self._proc)
@@ -101,13 +105,12 @@ class NvmlDriver:
             present, all_answer = {}, False
         for id, handle in present.items():
             self._patient(id, handle)
-        return tuple(
-            replace(
-                patient.checkup() if id in present else patient.absence(certain=all_answer),
-                missed=self._log.missed(id, patient.address),
-            )
-            for id, patient in sorted(self._patients.items())
-        )
+        checkups = []
+        for id, patient in sorted(self._patients.items()):
+            checkup = patient.checkup() if id in present else patient.absence(certain=all_answer)
+            checkups.append(replace(checkup, missed=checkup.missed + self._log.missed(id, patient.address)))
+        self._baselines.save()
+        return tuple(checkups)
 
     def watch(self, tell: Callable[[Signal], None]) -> None:
         patients = [self._patient(id, handle) for id, handle in answering().items()]
@@ -121,7 +124,7 @@ class NvmlDriver:
         reset_gpus(self._nvidia_smi, devices, self._reset_seconds)
 
     def _patient(self, id: str, handle: Handle) -> Patient:
-        patient = self._patients.setdefault(id, Patient(id, handle))
+        patient = self._patients.setdefault(id, Patient(id, handle, self._baselines.of(id)))
         patient.answers_at(handle)
         return patient
 
