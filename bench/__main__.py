@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bench import engine, gangs, groups, hami, machine, openb, packing, report, throughput
+from bench import engine, gangs, groups, hami, healing, machine, openb, packing, report, throughput
 from bench.findings import Findings
 from bench.suite import Sizes, Suite
 from moorage.cli.sandbox import BinariesDirectory
@@ -21,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[Suite], Findings]] = {
     "throughput": throughput.run,
     "gangs": gangs.run,
     "hami": hami.run,
+    "healing": healing.run,
     "engine": engine.run,
     "packing": packing.run,
 }

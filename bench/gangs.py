@@ -1,10 +1,7 @@
 """How fast Moorage binds one large gang beside the API server's ceiling, and makes placement groups beside Ray."""
 
-import asyncio
 import math
 import sys
-import time
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +9,11 @@ from bench import groups
 from bench.audit import audit_gang
 from bench.ceiling import IN_FLIGHT, ready_made
 from bench.findings import Figure, Findings, Target
-from bench.rig import Rig, Subject, for_each
+from bench.rig import Rig, Subject, for_each, until
 from bench.suite import Sizes, Suite, median, median_rate
 from bench.workload import BLOCK, GPUS_PER_NODE, NODES_PER_RACK, Job, fleet_in_blocks, pod_manifest
 from moorage.dialects.gang_objects import GangObject
 from moorage.kube.resources import GANGS, PODS
-from moorage.model.errors import MoorageError
-from moorage.sandbox.control_plane import POLL_SECONDS, START_SECONDS
 from moorage.sandbox.crds import install_crds
 from moorage.sandbox.fleet import RACK
 from moorage.sandbox.processes import LOOPBACK, free_port
@@ -88,20 +83,11 @@ def _moorage(ceiling: Subject) -> Subject:
         address = f"{LOOPBACK}:{free_port()}"
         flags = ("--kubeconfig", rig.plane.kubeconfig, "--listen", address)
         rig.start("moorage", [sys.executable, "-m", "moorage", "scheduler", *flags])
-        await _until(rig, "lead", lambda: scheduler_leads(f"http://{address}"))
+        await until(rig, "the scheduler did not lead", lambda: scheduler_leads(f"http://{address}"))
         await for_each(early, lambda pod: rig.client.create(PODS, pod))
-        await _until(rig, "notice the gang", lambda: rig.client.list(GANGS, type=GangObject))
+        await until(rig, "the scheduler did not notice the gang", lambda: rig.client.list(GANGS, type=GangObject))
 
     async def complete_the_gang(rig: Rig) -> None:
         await rig.client.create(PODS, last)
 
     return replace(ceiling, name="gang", prepare=prepare, start=complete_the_gang)
-
-
-async def _until(rig: Rig, what: str, condition: Callable[[], Awaitable[object]]) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while not await condition():
-        rig.plane.processes.check()
-        if time.monotonic() > deadline:
-            raise MoorageError(f"the scheduler did not {what} in {START_SECONDS} seconds.")
-        await asyncio.sleep(POLL_SECONDS)

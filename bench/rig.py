@@ -27,7 +27,7 @@ from moorage.kube.informer import Informer
 from moorage.kube.resources import NODES, PODS
 from moorage.model.errors import MoorageError
 from moorage.sandbox.binaries import Binaries
-from moorage.sandbox.control_plane import POLL_SECONDS, ControlPlane
+from moorage.sandbox.control_plane import POLL_SECONDS, START_SECONDS, ControlPlane
 from moorage.sandbox.fleet import NodeSpec, node_manifest
 from moorage.sandbox.tasks import run_together
 
@@ -92,7 +92,7 @@ async def run_trial(binaries: Binaries, subject: Subject) -> Trial:
         await for_each(subject.fleet, lambda node: client.create(NODES, subject.node_manifest(node)))
         await subject.prepare(rig, subject)
         stopwatch = _Stopwatch(client, len(subject.jobs))
-        async with _running(stopwatch.informer.run()):
+        async with running(stopwatch.informer.run()):
             await stopwatch.informer.synced.wait()
             return await _measure(rig, subject, stopwatch)
 
@@ -107,6 +107,15 @@ async def for_each(
             await send(item)
 
     await run_together(send_remaining() for _ in range(in_flight))
+
+
+async def until(rig: Rig, failure: str, condition: Callable[[], Awaitable[object]]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not await condition():
+        rig.plane.processes.check()
+        if time.monotonic() > deadline:
+            raise MoorageError(f"{failure} in {START_SECONDS} seconds.")
+        await asyncio.sleep(POLL_SECONDS)
 
 
 class _Identity(Struct):
@@ -156,7 +165,7 @@ async def _measure(rig: Rig, subject: Subject, stopwatch: _Stopwatch) -> Trial:
     writes_before = await settled_writes(rig.plane)
     gc.collect()  # Now, so that the garbage of setting up is not collected on the clock.
     before, busy_before, started = rig.usage(), machine.busy_seconds(), time.monotonic()
-    async with _running(subject.start(rig)) as task:
+    async with running(subject.start(rig)) as task:
         ended = await stopwatch.wait(rig, task)
         usage, busy = _since(before, rig.usage()), machine.busy_seconds() - busy_before
         times = list(stopwatch.seen.values())
@@ -184,7 +193,7 @@ def _since(before: Mapping[str, Usage], now: Mapping[str, Usage]) -> dict[str, U
 
 
 @contextlib.asynccontextmanager
-async def _running(job: Coroutine[Any, Any, None]) -> AsyncIterator[asyncio.Task[None]]:
+async def running(job: Coroutine[Any, Any, None]) -> AsyncIterator[asyncio.Task[None]]:
     task = asyncio.create_task(job)
     try:
         yield task

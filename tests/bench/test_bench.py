@@ -68,9 +68,15 @@ def test_a_whole_run_without_the_openb_trace(binaries, tmp_path):
     assert not [kind for kind in trials[2]["writes"] if kind.startswith(("GET", "LIST", "WATCH"))]
     assert trials[2]["usage"]["moorage"]["peak_mib"] > 0
 
+    healing = outcome["benchmarks"]["healing"]
+    median_eviction, worst_eviction, median_bind, worst_bind = (figure["value"] for figure in healing["figures"])
+    assert 0 < median_eviction <= worst_eviction
+    assert 0 < median_bind <= worst_bind
+    assert healing["faults"] == []
+
     figures = [figure for findings in outcome["benchmarks"].values() for figure in findings["figures"]]
     verdicts = [figure["met"] for figure in figures if figure["target"]]
-    assert len(verdicts) == 10
+    assert len(verdicts) == 14
     assert len(outcome["failures"]) == verdicts.count(False) == done.stdout.count("MISSED")
     assert done.returncode == (0 if all(verdicts) else 1)
     assert "A generated trace" in done.stdout
