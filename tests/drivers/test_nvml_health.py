@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from moorage.agent.stock import remember
 from moorage.drivers.protocol import DriverError
@@ -273,14 +274,14 @@ def test_an_event_and_its_line_share_a_serial(machine, driver):
         assert driver.checkups()[B].missed == (driver.told(),) == (xid(48, record),)
 
 
-def test_an_event_takes_no_older_line_and_its_late_line_is_dropped(machine, driver):
+def test_an_event_takes_no_older_line_and_its_late_line_is_an_echo(machine, driver):
     machine.log(1, 48)
     driver.watch()
     driver.stub_event(B, XID, 48)
     assert driver.told() == Signal(device="GPU-b", code="Xid-48", change=Change.ONCE)
     machine.log(2, 48)
     machine.log(3, 48)
-    assert driver.checkups()[B].missed == (xid(48, 1), xid(48, 3))
+    assert driver.checkups()[B].missed == (xid(48, 1), replace(xid(48, 2), echo=True), xid(48, 3))
 
 
 def test_events_outlast_a_failed_wait_a_gpu_that_refuses_and_a_missing_log(machine, driver):

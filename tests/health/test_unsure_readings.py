@@ -133,3 +133,26 @@ def test_xids_from_before_the_agents_start_count_after_a_reboot(tmp_path):
     rig.restart("second")
     replay(rig, tmp_path, [109])
     assert not rig.answers("c")[0]
+
+
+def test_a_failed_code_list_adds_nothing_to_several_codes_of_unknown_severity(ring):
+    codes = ring.codes_after(codes="80c98008,80e18402", health=2)
+    assert len(codes) == 2
+    assert ring.codes_after(dcmi_get_device_errorcode_v2=-8006) == codes
+
+
+def test_a_line_that_comes_after_its_event_is_not_counted_again_after_a_restart(tmp_path):
+    rig, address, file, boot = Rig(), "0000:3b:00.0", tmp_path / "kmsg", tmp_path / "boot"
+    boot.write_text("b")
+    file.touch()
+
+    def look(log):
+        rig.health.checkup([Checkup(device="c", standing={Scope.CHIP: ()}, missed=log.missed("c", address))], rig.now)
+
+    look(log := KernelLog(file, boot))
+    rig.health.signal(log.event("c", address, 48), rig.now)
+    file.write_text("4,7,7000,-;NVRM: Xid (PCI:0000:3b:00): 48, late\n")
+    look(log)
+    rig.restart()
+    look(KernelLog(file, boot))
+    assert [fault.level for fault in rig.health.report().devices["c"].faults] == ["Reset"]

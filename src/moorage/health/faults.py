@@ -45,7 +45,7 @@ class Faults:
         self._evented: dict[str, float] = {}
 
     def signal(self, signal: Signal, now: float) -> None:
-        if not self._is_new(signal):
+        if not self._is_new(signal) or signal.echo:
             return
         key = f"{signal.scope}/{signal.code}"
         self._evented = {other: at for other, at in self._evented.items() if now - at < _CROSSING}
@@ -191,11 +191,13 @@ class Faults:
         return True
 
     def _explained(self, signal: Signal) -> bool:
-        """Bad health without a code is no news while a fault that grave is raised."""
+        """Bad health without a code is no news while a fault that may be that grave is raised."""
         if signal.code != UNLISTED or signal.severity is None:
             return False
         raised = (one for one in self.state.entries.values() if one.raised_at is not None and one.code != UNLISTED)
-        return any(one.severity is not None and one.severity >= signal.severity for one in raised)
+        return any(
+            one.scope is signal.scope and (one.severity is None or one.severity >= signal.severity) for one in raised
+        )
 
     def _crossed(self, key: str, now: float) -> bool:
         return key in self._evented and 0 <= now - self._evented[key] < _CROSSING

@@ -46,6 +46,7 @@ class Signal(Record, frozen=True, kw_only=True):
     severity: int | None = None  # From 0, a notice, to 3, critical. None is unknown, which is not mild.
     detail: str = ""
     serial: str = ""  # Equal for two reports of one occurrence, by different routes or before and after a restart.
+    echo: bool = False  # It has been reported with no serial, so only the serial is news.
 
 
 class Activity(Record, frozen=True, kw_only=True):

@@ -29,6 +29,7 @@ class _Line(Struct):
     read_at: float
     paired: bool = False
     reported: bool = False
+    echo: bool = False
 
 
 class KernelLog:
@@ -63,7 +64,7 @@ class KernelLog:
                     line.paired = True
 
     def event(self, device: str, address: str, xid: int) -> Signal:
-        """It has its line's serial. If it has none, a line that comes late is dropped."""
+        """It has its line's serial. If it has none, a line that comes late is an echo."""
         deadline = time.monotonic() + _LINE_SECONDS
         while True:
             with self._lock:
@@ -89,11 +90,10 @@ class KernelLog:
             early = self._early_events[key]
             while early and now - early[0] >= _PAIRING_SECONDS:
                 early.popleft()
-            if early:
+            if late := bool(early):
                 early.popleft()
-            else:
-                detail = match["detail"].strip()[:_MOST_DETAIL]
-                self._lines[key].append(_Line(f"{self._boot}/{match['record']}", detail, now))
+            serial, detail = f"{self._boot}/{match['record']}", match["detail"].strip()[:_MOST_DETAIL]
+            self._lines[key].append(_Line(serial, detail, now, paired=late, echo=late))
 
     def _new_lines(self) -> Iterator[str]:
         if self._descriptor is None:
@@ -116,4 +116,6 @@ class KernelLog:
 
 
 def _signal(device: str, xid: int, line: _Line) -> Signal:
-    return Signal(device=device, code=f"Xid-{xid}", change=Change.ONCE, detail=line.detail, serial=line.serial)
+    return Signal(
+        device=device, code=f"Xid-{xid}", change=Change.ONCE, detail=line.detail, serial=line.serial, echo=line.echo
+    )
