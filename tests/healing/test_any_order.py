@@ -14,7 +14,7 @@ from moorage.kube.transport import HttpStream
 from moorage.model.health import Action, Level, Order, Orders
 from moorage.scheduler.healing.limits import Limits
 from tests.healing.machines import Machine
-from tests.support.manifests import GRANT, pod, shares_of
+from tests.support.manifests import GRANT, INVENTORY, pod, shares_of
 from tests.support.world import simulated
 
 STEPS = 250
@@ -34,9 +34,12 @@ class Witness:
 
     def tap(self, wire):
         send, stream = wire.send, wire.stream
+        sent = set()
 
         async def tapped_send(request):
-            if "/binding" in request.path:
+            # A bind in doubt is repeated, since the first may land anyway. That is no new grant.
+            if "/binding" in request.path and request.body not in sent:
+                sent.add(request.body)
                 self._see_binding(json.loads(request.body))
             response = await send(request)
             if request.method == "GET" and request.path.partition("?")[0] == NODES.path():
@@ -199,6 +202,8 @@ class Story:
 @simulated
 async def test_no_device_in_use_is_reset_and_none_that_was_seen_quarantined_is_granted(world, seed, tmp_path):
     story = Story(world, seed, tmp_path)
+    # Until it has an inventory, a node passes for one with the vendor's own plugin, and its pods get no grant.
+    await world.until(lambda: all(INVENTORY in annotations(node) for node in world.api.all(NODES)))
     for _ in range(STEPS):
         await story.step()
         assert story.violations() == []
