@@ -2,14 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 RAY := $(VENV)/ray
+WORKERS ?= 3
 
 .PHONY: demo test e2e lint format bench constraints clean
 
 demo: $(VENV)/.ready
 	$(BIN)/moorage demo
 
+# Most tests wait on other processes, so even two cores gain from three workers.
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 e2e: $(VENV)/.ready
 	$(BIN)/python -m e2e $(ARGS)
