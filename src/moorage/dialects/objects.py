@@ -156,6 +156,7 @@ class Condition(Wire):
 class PodStatus(Wire):
     phase: str = ""
     host_ip: str = field(default="", name="hostIP")
+    pod_ip: str = field(default="", name="podIP")
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()

@@ -36,6 +36,7 @@ NAMESPACES = Resource("", "v1", "namespaces", namespaced=False)
 LEASES = Resource("coordination.k8s.io", "v1", "leases", namespaced=True)
 CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
 GANGS = Resource("moorage.dev", "v1alpha1", "gangs", namespaced=True)
+INSTANCES = Resource("moorage.dev", "v1alpha1", "instances", namespaced=True)
 
 
 class Ref(Struct, frozen=True, order=True, gc=False):

@@ -1,0 +1,1 @@
+"""The service that starts an instance's pods together, and restarts them as one."""

@@ -1,0 +1,1 @@
+"""From an instance's pods to their ranks, endpoints and orders. Pure."""

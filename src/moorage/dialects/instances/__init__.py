@@ -1,0 +1,1 @@
+"""Instance objects and their pods, to the model and back."""

@@ -1,0 +1,1 @@
+"""Runs inside the user's pod. Standard library only, and nothing else of Moorage."""
