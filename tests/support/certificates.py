@@ -31,11 +31,9 @@ class Authority:
         self.ca_file = directory / f"{name}.crt"
         self.ca_file.write_bytes(self._sign(name, self._key, x509.BasicConstraints(True, 0), signs_certificates))
 
-    def server(self, name: str = "server") -> Pair:
-        """Valid for 127.0.0.1 and localhost. `name` is the common name and the stem of the files."""
-        hosts = x509.SubjectAlternativeName(
-            [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]
-        )
+    def server(self, name: str = "server", address: str = "127.0.0.1") -> Pair:
+        """Valid for `address` and localhost. `name` is the common name and the stem of the files."""
+        hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address)), x509.DNSName("localhost")])
         return self._issue(name, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), hosts)
 
     def client(self, name: str = "client") -> Pair:
