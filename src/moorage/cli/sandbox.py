@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -32,6 +33,7 @@ BinariesDirectory = Annotated[
     ),
 ]
 
+_FOLLOW_SECONDS = 0.2
 _GUIDE = """
 The sandbox is ready.
 
@@ -50,13 +52,15 @@ In another terminal, in your clone of Moorage:
   moorage why too-big
   kubectl apply -f examples/gangs/
   kubectl get gangs
+  kubectl apply -f examples/instances/
+  kubectl get instances
   moorage sandbox fault device node-01 0
   moorage device list node-01
 
 Ctrl-C stops it and removes everything in it."""
 
 
-sandbox = typer.Typer(subcommand_metavar="[fault]")
+sandbox = typer.Typer(subcommand_metavar="[fault|logs]")
 
 
 @sandbox.callback(invoke_without_command=True)
@@ -112,6 +116,36 @@ def fault(
     asyncio.run(act())
 
 
+@sandbox.command()
+def logs(
+    pod: Annotated[str, typer.Argument(help="A pod that runs locally.")],
+    *,
+    container: Annotated[
+        str | None, typer.Option("--container", "-c", help="Default: the launched one, else the first.")
+    ] = None,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Default: the kubeconfig's.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the pod is removed.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Print the output of a pod that a sandbox runs as a local process."""
+    from moorage.kube.client import connect
+    from moorage.sandbox.logs import find_log
+
+    async def find() -> Path:
+        async with connect(kubeconfig, context) as client:
+            return await find_log(client, pod, namespace=namespace, container=container)
+
+    with asyncio.run(find()).open("rb") as log:
+        while True:
+            more = follow and os.fstat(log.fileno()).st_nlink
+            shutil.copyfileobj(log, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+            if not more:
+                return
+            time.sleep(_FOLLOW_SECONDS)
+
+
 def binaries_or_replay(directory: Path | None) -> Binaries:
     """Find the binaries. Where there can be none, say so, run the offline replay instead, and exit."""
     try:
@@ -128,7 +162,7 @@ def announce(fleet: Sequence["NodeSpec"]) -> None:
     for node in fleet:
         models[node.model] += node.device_count
     gpus = ", ".join(f"{count:,} x {model}" for model, count in models.items()) or "no GPUs"
-    print("Starting a real etcd, API server and controller manager, and Moorage's scheduler.")
+    print("Starting a real etcd, API server and controller manager, and Moorage's scheduler and assembler.")
     print(f"Simulated nodes: {len(fleet):,}, with {gpus}.", flush=True)
 
 

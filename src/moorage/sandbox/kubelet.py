@@ -1,4 +1,4 @@
-"""Stands in for the kubelet of every simulated node. It runs no containers and admits every pod."""
+"""Stands in for the kubelet of every simulated node. It admits every pod, and runs only those that ask."""
 
 import asyncio
 import ipaddress
@@ -13,7 +13,9 @@ from moorage.kube.errors import Conflict, KubeError, NotFound
 from moorage.kube.informer import Informer
 from moorage.kube.resources import NODES, PODS, Ref
 from moorage.sandbox.fleet import READY, SIMULATED
+from moorage.sandbox.host import Host
 from moorage.sandbox.lifecycle import Metadata, Pod, Stage, Status, Step, next_step, status_patch
+from moorage.sandbox.local_pods import LocalPods
 from moorage.sandbox.tasks import run_together
 
 log = logging.getLogger(__name__)
@@ -32,11 +34,12 @@ class SimulatedKubelet:
     """Takes the pods of nodes labelled `SIMULATED` through their lives.
 
     Every write names the version that it was derived from. One that loses a race is dropped, since the winner's
-    event brings the object back here.
+    event brings the object back here. Without a `host`, no pod runs locally.
     """
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, host: Host | None = None) -> None:
         self._client = client
+        self._local = LocalPods(client, host) if host else None
         self._nodes: dict[str, Node] = {}
         self._pods: dict[Ref, Pod] = {}
         self._due: asyncio.Queue[Ref] = asyncio.Queue()
@@ -63,7 +66,8 @@ class SimulatedKubelet:
             on_unreadable=self._unreadable,
             field_selector="spec.nodeName!=",
         )
-        await run_together([nodes.run(), pods.run(), *(self._work() for _ in range(_WORKERS))])
+        local = [self._local.run()] if self._local else []
+        await run_together([nodes.run(), pods.run(), *local, *(self._work() for _ in range(_WORKERS))])
 
     def _node_changed(self, node: Node) -> None:
         name = node.metadata.name
@@ -84,6 +88,8 @@ class SimulatedKubelet:
         self._cancel_visit(ref)
         if ref.namespace:
             self._pods.pop(ref, None)
+            if self._local:
+                self._local.forget(ref.uid)
         else:
             self._nodes.pop(ref.name, None)
 
@@ -119,7 +125,9 @@ class SimulatedKubelet:
 
     async def _advance_pod(self, ref: Ref) -> None:
         pod = self._pods.get(ref)
-        if pod is None or pod.spec.node_name not in self._nodes or (step := next_step(pod)) is None:
+        if pod is None or pod.spec.node_name not in self._nodes:
+            return
+        if (self._local and self._local.takes(pod)) or (step := next_step(pod)) is None:
             return
         if (early := step.due - time.time()) > 0:
             self._visit(ref, after_seconds=early)

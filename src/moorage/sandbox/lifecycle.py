@@ -7,6 +7,7 @@ Each step follows from the pod as stored, so a missed or repeated event changes 
 """
 
 import math
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import Enum, auto
 from typing import Any
@@ -16,6 +17,7 @@ from msgspec import Struct, field
 RUN_SECONDS = "moorage.dev/run-seconds"  # A pod annotation.
 DEFAULT_RUN_SECONDS = 30.0
 INIT_SECONDS = 2.0
+GATED = "ReadinessGatesNotReady"
 _TERMINATED_BY_SIGTERM = 143
 
 
@@ -30,10 +32,30 @@ class Metadata(Struct, rename="camel"):
     deletion_grace_period_seconds: int | None = None
 
 
+class Variable(Struct, rename="camel"):
+    name: str
+    value: str = ""
+    value_from: dict[str, dict[str, Any]] | None = None
+
+
+class Mount(Struct, rename="camel"):
+    mount_path: str
+
+
 class Container(Struct, rename="camel"):
     name: str
     image: str = ""
     restart_policy: str = ""  # "Always" makes an init container a sidecar.
+    command: list[str] = []
+    args: list[str] = []
+    env: list[Variable] = []
+    env_from: list[object] = []
+    working_dir: str = ""
+    volume_mounts: list[Mount] = []
+
+
+class Gate(Struct, rename="camel"):
+    condition_type: str
 
 
 class Spec(Struct, rename="camel"):
@@ -41,6 +63,8 @@ class Spec(Struct, rename="camel"):
     init_containers: list[Container] = []
     node_name: str = ""
     restart_policy: str = "Always"
+    service_account_name: str = ""
+    readiness_gates: list[Gate] = []
 
 
 class Condition(Struct):
@@ -61,6 +85,17 @@ class Pod(Struct):
     metadata: Metadata
     spec: Spec
     status: Status = field(default_factory=Status)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def passes_gates(self) -> bool:
+        return all(self.holds(gate.condition_type) for gate in self.spec.readiness_gates)
+
+    def holds(self, condition: str) -> bool:
+        return any(found.type == condition and found.status == "True" for found in self.status.conditions)
 
 
 class Stage(Enum):
@@ -87,19 +122,22 @@ _PHASES = {
 
 def next_step(pod: Pod) -> Step | None:
     """What happens next to a bound pod and when, or None if it stays as it is."""
-    finished = pod.status.phase in ("Succeeded", "Failed")
     if pod.metadata.deletion_timestamp:
-        if not finished:
+        if not pod.finished:
             return Step(Stage.FAILED)
         # With no grace period left, only finalizers keep the pod, and those are others' business.
         return Step(Stage.GONE) if pod.metadata.deletion_grace_period_seconds else None
-    if finished:
+    if pod.finished:
         return None
     if pod.status.start_time is None:
         return Step(Stage.INITIALIZING if _init_seconds(pod) else Stage.RUNNING)
     apps_start = pod.status.start_time.timestamp() + _init_seconds(pod)
     if pod.status.phase == "Pending":
         return Step(Stage.RUNNING, due=apps_start)
+    # With its gates passed, a Ready condition that is false for another reason is someone's experiment, and stays.
+    held_back = any(found.type == "Ready" and found.reason == GATED for found in pod.status.conditions)
+    if held_back if pod.passes_gates else pod.holds("Ready"):
+        return Step(Stage.RUNNING)
     return None if pod.spec.restart_policy == "Always" else _ending(pod, apps_start)
 
 
@@ -109,7 +147,7 @@ def status_patch(pod: Pod, step: Step, *, now: float, address: str) -> dict[str,
     init_states, app_state = _container_states(pod, step.stage, start=start, now=now)
     status: dict[str, Any] = {
         "phase": _PHASES[step.stage],
-        "startTime": _timestamp(start),
+        "startTime": timestamp(start),
         "podIP": address,
         "podIPs": [{"ip": address}],
         "conditions": _changed_conditions(pod, step.stage, now),
@@ -145,24 +183,24 @@ def _ending(pod: Pod, apps_start: float) -> Step:
     return Step(Stage.SUCCEEDED, due=apps_start + seconds)
 
 
-_State = dict[str, dict[str, Any]]
+State = dict[str, dict[str, Any]]
 
 
-def _container_states(pod: Pod, stage: Stage, *, start: float, now: float) -> tuple[list[_State], _State]:
+def _container_states(pod: Pod, stage: Stage, *, start: float, now: float) -> tuple[list[State], State]:
     """The state of each init container, and the state that all app containers share."""
     apps_start = min(now, start + _init_seconds(pod))
     exit_code = {Stage.SUCCEEDED: 0, Stage.FAILED: _TERMINATED_BY_SIGTERM}.get(stage)
 
-    def alive_since(since: float) -> _State:
-        return {"running": {"startedAt": _timestamp(since)}} if exit_code is None else _ended(since, now, exit_code)
+    def alive_since(since: float) -> State:
+        return {"running": {"startedAt": timestamp(since)}} if exit_code is None else ended(since, now, exit_code)
 
     if _is_initialized(pod, stage):
-        done = _ended(start, apps_start, 0)
+        done = ended(start, apps_start, 0)
         return [alive_since(start) if _is_sidecar(c) else done for c in pod.spec.init_containers], alive_since(
             apps_start
         )
     # The first ordinary init container takes all of the time, and the sidecars before it are up.
-    waiting: _State = {"waiting": {"reason": "PodInitializing"}}
+    waiting: State = {"waiting": {"reason": "PodInitializing"}}
     first = [_is_sidecar(container) for container in pod.spec.init_containers].index(False)
     return [alive_since(start) if n <= first else waiting for n in range(len(pod.spec.init_containers))], waiting
 
@@ -171,13 +209,13 @@ def _is_initialized(pod: Pod, stage: Stage) -> bool:
     return stage is Stage.RUNNING or pod.status.phase != "Pending" or not _init_seconds(pod)
 
 
-def _ended(start: float, end: float, exit_code: int) -> _State:
+def ended(start: float, end: float, exit_code: int) -> State:
     reason = "Error" if exit_code else "Completed"
-    times = {"startedAt": _timestamp(start), "finishedAt": _timestamp(end)}
+    times = {"startedAt": timestamp(start), "finishedAt": timestamp(end)}
     return {"terminated": {"exitCode": exit_code, "reason": reason, **times}}
 
 
-def _container_status(pod: Pod, container: Container, state: _State, *, is_init: bool = False) -> dict[str, Any]:
+def _container_status(pod: Pod, container: Container, state: State, *, is_init: bool = False) -> dict[str, Any]:
     running = "running" in state
     runs_to_completion = is_init and not _is_sidecar(container)
     return {
@@ -194,21 +232,24 @@ def _container_status(pod: Pod, container: Container, state: _State, *, is_init:
 
 def _changed_conditions(pod: Pod, stage: Stage, now: float) -> list[dict[str, str | None]]:
     unready = {Stage.INITIALIZING: "ContainersNotReady", Stage.SUCCEEDED: "PodCompleted", Stage.FAILED: "PodFailed"}
-    # Each condition maps to the reason why it is false, or to None if it is true.
     reasons = {
         "PodScheduled": None,
         "PodReadyToStartContainers": None if stage in (Stage.INITIALIZING, Stage.RUNNING) else unready[stage],
         "Initialized": None if _is_initialized(pod, stage) else "ContainersNotInitialized",
         "ContainersReady": unready.get(stage),
-        "Ready": unready.get(stage),
+        "Ready": unready.get(stage, None if pod.passes_gates else GATED),
     }
-    true_before = {condition.type for condition in pod.status.conditions if condition.status == "True"}
+    return condition_patches(pod, reasons, now)
+
+
+def condition_patches(pod: Pod, reasons: Mapping[str, str | None], now: float) -> list[dict[str, str | None]]:
+    """Each condition maps to the reason why it is false, or to None if it is true."""
     return [
-        {"type": name, "status": str(not reason), "reason": reason, "lastTransitionTime": _timestamp(now)}
+        {"type": name, "status": str(not reason), "reason": reason, "lastTransitionTime": timestamp(now)}
         for name, reason in reasons.items()
-        if reason or name not in true_before
+        if reason or not pod.holds(name)
     ]
 
 
-def _timestamp(seconds: float) -> str:
+def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
