@@ -10,7 +10,7 @@ from importlib.resources import files
 
 import yaml
 
-from moorage.kube.resources import CRDS, GANGS, NODES, PODS
+from moorage.kube.resources import CRDS, GANGS, INSTANCES, NODES, PODS
 from moorage.sandbox.processes import free_port
 from tests.support.manifests import condition_of
 from tests.support.sandbox import wait_until
@@ -64,7 +64,7 @@ class LiveCluster:
         for crd in yaml.safe_load_all(files("moorage.dialects").joinpath("crds.yaml").read_text()):
             if not self.get(CRDS, crd["metadata"]["name"]):
                 self.call("POST", CRDS.path(), crd)
-        wait_until(lambda: self.call("GET", GANGS.path()))
+        wait_until(lambda: self.call("GET", GANGS.path()) and self.call("GET", INSTANCES.path()))
 
     def add(self, *manifests):
         for manifest in manifests:

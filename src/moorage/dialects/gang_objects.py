@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Raw, field
 
 from moorage.dialects import objects
 from moorage.dialects.bundles import NODE_ID_LABEL_KEY, is_dns_name, is_label_key, read_bundle
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
+from moorage.dialects.fields import decode_field
 from moorage.dialects.writes import Body, clipped
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import (
@@ -28,8 +28,6 @@ from moorage.model.gangs import (
     Topology,
     topology_of,
 )
-
-T = TypeVar("T")
 
 API_VERSION = "moorage.dev/v1alpha1"
 KIND = "Gang"
@@ -91,7 +89,7 @@ class _Status(objects.Wire):
 def read_group(gang: GangObject, catalog: Catalog = DEFAULT_CATALOG) -> GangSpec:
     """A placement group's spec. Raises InvalidInput, naming the field."""
     spec = gang.spec
-    written = _decode(spec.bundles, list[Raw], "spec.bundles") or []
+    written = decode_field(spec.bundles, list[Raw], "spec.bundles") or []
     if not 0 < len(written) <= MAX_GANG_SIZE:
         raise InvalidInput(f"spec.bundles has {len(written):,} bundles. Give 1 to {MAX_GANG_SIZE:,}.")
     tolerations = bytes(spec.tolerations)
@@ -102,7 +100,7 @@ def read_group(gang: GangObject, catalog: Catalog = DEFAULT_CATALOG) -> GangSpec
             bundles.append(_bundle(bytes(raw), tolerations, catalog))
         except InvalidInput as error:
             raise InvalidInput(f"spec.bundles[{index}]{error}") from None
-    repair_seconds = _decode(spec.repair_seconds, float, "spec.repairSeconds")
+    repair_seconds = decode_field(spec.repair_seconds, float, "spec.repairSeconds")
     if repair_seconds is not None and not 0 <= repair_seconds < math.inf:
         raise InvalidInput(f"spec.repairSeconds is {repair_seconds:g}. Use 0 or more, or leave it out for never.")
     if spec.lease and not is_dns_name(spec.lease):
@@ -118,12 +116,12 @@ def read_group(gang: GangObject, catalog: Catalog = DEFAULT_CATALOG) -> GangSpec
 
 def written_bundles(gang: GangObject) -> list[WrittenBundle]:
     """As their author wrote them, unchecked."""
-    return _decode(gang.spec.bundles, list[WrittenBundle], "spec.bundles") or []
+    return decode_field(gang.spec.bundles, list[WrittenBundle], "spec.bundles") or []
 
 
 def written_levels(gang: GangObject) -> list[WrittenLevel]:
     """As their author wrote them, unchecked."""
-    return _decode(gang.spec.topology, list[WrittenLevel], "spec.topology") or []
+    return decode_field(gang.spec.topology, list[WrittenLevel], "spec.topology") or []
 
 
 def check_tolerations(tolerations: Iterable[objects.Toleration], field: str) -> None:
@@ -138,13 +136,13 @@ def check_tolerations(tolerations: Iterable[objects.Toleration], field: str) -> 
 
 def read_status(gang: GangObject) -> GangStatus | None:
     """None until the scheduler has written one. Raises InvalidInput if it is garbled or of another version."""
-    versioned = _decode(gang.status, _Versioned, "status")
+    versioned = decode_field(gang.status, _Versioned, "status")
     if versioned is None or bytes(gang.status) == b"{}":
         return None
     if versioned.version != STATUS_VERSION:
         found = "missing" if versioned.version is None else versioned.version
         raise InvalidInput(f"status.version is {found}, and this Moorage reads only version {STATUS_VERSION}.")
-    status = _decode(gang.status, _Status, "status")
+    status = decode_field(gang.status, _Status, "status")
     assert status is not None
     return GangStatus(
         state=status.state,
@@ -208,7 +206,7 @@ def _read_seat(text: str, index: int) -> SavedSeat:
 @lru_cache(maxsize=4096)
 def _bundle(raw: bytes, tolerations: bytes, catalog: Catalog) -> Bundle:
     """The text of an error follows the bundle's own path."""
-    written = _decode(raw, WrittenBundle, "") or WrittenBundle()
+    written = decode_field(raw, WrittenBundle, "") or WrittenBundle()
     return read_bundle(
         written.resources,
         written.label_selector,
@@ -221,7 +219,7 @@ def _bundle(raw: bytes, tolerations: bytes, catalog: Catalog) -> Bundle:
 
 @lru_cache(maxsize=256)
 def _tolerations(raw: bytes) -> tuple[objects.Toleration, ...]:
-    tolerations = tuple(_decode(raw, list[objects.Toleration], "spec.tolerations") or ())
+    tolerations = tuple(decode_field(raw, list[objects.Toleration], "spec.tolerations") or ())
     check_tolerations(tolerations, "spec.tolerations")
     return tolerations
 
@@ -229,7 +227,7 @@ def _tolerations(raw: bytes) -> tuple[objects.Toleration, ...]:
 @lru_cache(maxsize=256)
 def _topology(raw: bytes) -> Topology:
     levels = []
-    for index, level in enumerate(_decode(raw, list[WrittenLevel], "spec.topology") or ()):
+    for index, level in enumerate(decode_field(raw, list[WrittenLevel], "spec.topology") or ()):
         if not is_label_key(level.key):
             raise InvalidInput(f"spec.topology[{index}].key is {level.key!r}. Name a node label.")
         if level.strategy not in Strategy.__members__:
@@ -241,19 +239,3 @@ def _topology(raw: bytes) -> Topology:
         return topology_of(levels)
     except InvalidInput as error:
         raise InvalidInput(f"spec.topology {error}") from None
-
-
-def _decode(raw: Raw | bytes, type: type[T], field: str) -> T | None:
-    """None for a field that is absent or null."""
-    try:
-        return _decoder(type).decode(raw) if len(raw) else None  # type: ignore[arg-type]  # A class is hashable.
-    except msgspec.DecodeError as error:
-        problem, _, path = str(error).partition(" - at `$")
-        raise InvalidInput(f"{field}{path.rstrip('`')} cannot be read: {problem}.") from None
-    except (RecursionError, UnicodeDecodeError):
-        raise InvalidInput(f"{field} cannot be read: it is nested too deeply, or is not UTF-8.") from None
-
-
-@lru_cache
-def _decoder(type: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(type | None)
