@@ -33,9 +33,7 @@ def awaited(spec: InstanceSpec, members: Collection[Member]) -> str:
     for member in members:
         for chip in member.chips:
             if chip.ip in _NO_ADDRESS:
-                return (
-                    f"chip {chip.device_id} of pod {member.name} has no address. Give it one with hccn_tool, {_WAY_OUT}"
-                )
+                return f"chip {chip.device_id} of pod {member.name} has no address. Set one with hccn_tool, {_WAY_OUT}"
     return ""
 
 

@@ -18,8 +18,15 @@ class Vllm(Preset):
     PROBE_PATH = "/health"
 
     def check_layout(self) -> None:
-        if not self.spec.serves:
+        spec = self.spec
+        if not spec.serves:
             raise InvalidInput("spec.role is training, which vllm does not do. Use torchrun, jax or generic.")
+        # Each dense replica would form a group of its own, but all at the one master address.
+        if self._coupled and not spec.parallel.expert and pods_per_replica(spec) > 1:
+            raise InvalidInput(
+                "spec.endpoints is Single, but vllm cannot put several replicas that each span pods behind one port, "
+                "unless they share experts. Use PerReplica, or set spec.parallel.expert."
+            )
 
     def ports(self) -> dict[str, range]:
         ports = self._span("masterPort", 1)
@@ -37,6 +44,7 @@ class Vllm(Preset):
             pipeline_parallel_size=parallel.pipeline,
             prefill_context_parallel_size=parallel.context > 1 and parallel.context,
             enable_expert_parallel=parallel.expert,
+            mm_encoder_only=self.spec.role is Role.ENCODE,
         )
         words += self._across_pods(place) + self._across_replicas(place)
         if self._uses_nixl:
