@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 RAY := $(VENV)/ray
+TORCH := $(VENV)/torch
 WORKERS ?= 3
 
 .PHONY: demo test e2e lint format bench constraints clean
@@ -13,7 +14,7 @@ demo: $(VENV)/.ready
 test: lint
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-e2e: $(VENV)/.ready
+e2e: $(VENV)/.ready $(TORCH)/.model
 	$(BIN)/python -m e2e $(ARGS)
 
 lint: $(VENV)/.ready
@@ -47,3 +48,15 @@ $(VENV)/.ready: pyproject.toml constraints.txt
 $(RAY)/.ready: bench/ray-requirements.txt | $(VENV)/.ready
 	$(BIN)/python -m venv $(RAY)
 	-$(RAY)/bin/pip install --quiet --requirement $< && touch $@
+
+# What the pods of `make e2e` run. Like a user's image, it has no Moorage in it.
+$(TORCH)/.ready: e2e/torch-requirements.txt | $(VENV)/.ready
+	$(BIN)/python -m venv $(TORCH)
+	$(TORCH)/bin/pip install --quiet --requirement $<
+	touch $@
+
+# Fetched now, since the run has no network.
+$(TORCH)/.model: | $(TORCH)/.ready
+	$(TORCH)/bin/hf download --quiet --local-dir $(TORCH)/model distilbert/distilgpt2 \
+		config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json
+	touch $@
