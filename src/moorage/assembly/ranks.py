@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
-from moorage.gangs.roll import _natural as natural
+from moorage.assembly.natural import natural
 from moorage.model.instances import Member
 
 _NONE_KEPT: Mapping[str, int] = MappingProxyType({})
