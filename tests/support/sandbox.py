@@ -27,7 +27,7 @@ def kubectl(binaries, kubeconfig, *arguments, stdin=None):
 
 
 class Family:
-    """A Python process and all that it starts, recognised by the private $TMPDIR that they inherit."""
+    """A Python process and all that it starts, recognised by the private $TMPDIR that they inherit or lie in."""
 
     def __init__(self, parent, temporary):
         self.parent = parent
@@ -39,7 +39,7 @@ class Family:
         found = {}
         for entry in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
-                if mark in (entry / "environ").read_bytes().split(b"\0"):
+                if any(line.startswith(mark) for line in (entry / "environ").read_bytes().split(b"\0")):
                     found[int(entry.name)] = (entry / "cmdline").read_text().replace("\0", " ")
         return found
 

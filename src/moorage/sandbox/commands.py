@@ -1,6 +1,7 @@
 """What a container of a pod that runs locally is started with. No I/O."""
 
 import re
+import sys
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from moorage.sandbox.lifecycle import Container, Pod, Variable
 
 RUN_LOCALLY = "moorage.dev/run-locally"  # A pod annotation.
 
-_LAUNCHER = ("moorage", "launch", "--")
+_LAUNCHER = (sys.executable, "-m", "moorage.launch", "--")
 _API_TOKEN_MOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"  # The API server adds it to every pod.
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 _SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")

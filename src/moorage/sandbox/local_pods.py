@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 TOKEN_RENEWAL_SECONDS = 600.0
 _TOKEN_SECONDS = 3600
 _RETRY_SECONDS = 2
-_SERVICE_ACCOUNTS = Resource("", "v1", "serviceaccounts", namespaced=True)
+SERVICE_ACCOUNTS = Resource("", "v1", "serviceaccounts", namespaced=True)
 
 
 class LocalPods:
@@ -123,7 +123,7 @@ class _LocalPod:
             "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": metadata.name, "uid": metadata.uid},
         }
         answer = await self._client.post(
-            _SERVICE_ACCOUNTS, account, "token", {"spec": request}, namespace=metadata.namespace
+            SERVICE_ACCOUNTS, account, "token", {"spec": request}, namespace=metadata.namespace
         )
         draft = self._files.token.with_suffix(".tmp")
         draft.write_text(msgspec.json.decode(answer)["status"]["token"])
