@@ -1,0 +1,5 @@
+import sys
+
+from moorage.launch.main import main
+
+sys.exit(main(sys.argv[1:]))
