@@ -30,6 +30,10 @@ def _for_hami(help: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="In place of HAMi")
 
 
+def _for_launcher(help: str, metavar: str) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="The launcher that the webhook adds")
+
+
 def scheduler(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -53,6 +57,9 @@ def scheduler(
     wire_limits: Annotated[
         bool, typer.Option("--wire-limits", help="The webhook wires GPU limits into pods, for nodes without CDI.")
     ] = False,
+    launcher_image: Annotated[str, _for_launcher("An image with cp and /opt/moorage/launch.pyz.", "IMAGE")] = "",
+    assembler_url: Annotated[str, _for_launcher("Where pods reach the assembler.", "URL")] = "",
+    assembler_ca_file: Annotated[Path | None, _for_launcher("Its CA. Reread when it changes.", "FILE")] = None,
     brake_window: Annotated[int, _for_brake("For how many seconds an act counts.")] = _BRAKE.window_seconds,
     evict_fraction: Annotated[float, _for_brake("Of all devices, emptied in a window.")] = _BRAKE.evict_fraction,
     evict_floor: Annotated[int, _for_brake("This many, however small the cluster.")] = _BRAKE.evict_floor,
@@ -95,12 +102,16 @@ def scheduler(
     from moorage.dialects.admission.admit import Options
     from moorage.scheduler import process
     from moorage.scheduler.listeners import plan_listeners
+    from moorage.scheduler.webhook import LauncherSource
 
     start_logging(log_format, log_level)
     if follow_lease and not leader_elect:
         raise InvalidInput("--follow-lease is a way to elect a leader, so it cannot go with --no-leader-elect.")
     if wire_limits and webhook_listen is None:
         raise InvalidInput("--wire-limits is the webhook's work, so it needs --webhook-listen.")
+    launches = bool(launcher_image or assembler_url or assembler_ca_file)
+    if launches and not (launcher_image and assembler_url and webhook_listen):
+        raise InvalidInput("to add the launcher, give all of --launcher-image, --assembler-url and --webhook-listen.")
     if hami_metrics is None:
         hami_metrics = legacy_metrics or extender_listen is not None or HAMI_NAME in (scheduler_name or ())
     elif legacy_metrics and not hami_metrics:
@@ -132,6 +143,7 @@ def scheduler(
         names=settings.names,
         force_overwrite_default_scheduler=not keep_default_scheduler,
         wire_limits=wire_limits,
+        launcher=LauncherSource(launcher_image, assembler_url, assembler_ca_file) if launches else None,
     )
     listeners = plan_listeners(
         probes=listen,

@@ -1,16 +1,21 @@
 """The mutating webhook over HTTP. It keeps no state, so every replica serves it."""
 
 import logging
+import ssl
 from collections.abc import Callable
+from pathlib import Path
 
 from aiohttp import web
 
 from moorage.dialects import objects
 from moorage.dialects.admission.admit import Options, Verdict, admit
 from moorage.dialects.admission.configuration import PATH
+from moorage.dialects.admission.launcher import Launcher
 from moorage.dialects.admission.review import new_pod, read_review, write_answer
 from moorage.dialects.catalog import Catalog
 from moorage.http.bodies import check_nesting, read_body
+from moorage.launch.errors import BadSettings
+from moorage.launch.settings import assembler_url
 from moorage.model.errors import InvalidInput
 
 log = logging.getLogger(__name__)
@@ -18,6 +23,43 @@ log = logging.getLogger(__name__)
 # The API server takes a pod of up to 3 MiB, and its defaults and managed fields add to that.
 BODY_LIMIT_BYTES = 8 * 2**20
 DEEPEST = 100
+
+
+class LauncherSource:
+    """Call it for the launcher to add now, which has the last usable contents of the CA's file."""
+
+    def __init__(self, image: str, url: str, ca_file: Path | None) -> None:
+        try:
+            assembler_url(url)
+        except BadSettings as error:
+            raise InvalidInput(f"--assembler-url: {error}") from None
+        self._image, self._url, self._ca_file = image, url, ca_file
+        self._ca = _read_ca(ca_file) if ca_file else ""
+        self._problem = ""
+
+    def __call__(self) -> Launcher:
+        if self._ca_file:
+            try:
+                self._ca, self._problem = _read_ca(self._ca_file, checked=self._ca), ""
+            except InvalidInput as error:
+                if str(error) != self._problem:
+                    log.warning("keeping the assembler's last good CA", extra={"error": str(error)})
+                self._problem = str(error)
+        return Launcher(image=self._image, assembler_url=self._url, assembler_ca=self._ca)
+
+
+def _read_ca(path: Path, *, checked: str | None = None) -> str:
+    try:
+        text = path.read_text(encoding="ascii", errors="ignore")  # Bundles have comments in any language.
+        if "PRIVATE KEY-----" in text:
+            raise InvalidInput(f"{path} holds a private key, which must not be published. Give the certificate alone.")
+        if text != checked:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError):
+        raise InvalidInput(f"{path} is not a certificate in PEM form.") from None
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+    return text
 
 
 def webhook_app(catalog: Catalog, options: Options, over_quota: Callable[[objects.Pod], str]) -> web.Application:

@@ -8,8 +8,10 @@ from msgspec import Struct
 from moorage.dialects import objects
 from moorage.dialects.admission.defaults import apply_defaults, complete_requests, wire_limits
 from moorage.dialects.admission.draft import Draft, Patch
+from moorage.dialects.admission.launcher import Launcher, inject
 from moorage.dialects.admission.triggers import triggers_of
 from moorage.dialects.catalog import Catalog
+from moorage.dialects.instances.keys import LAUNCH
 from moorage.dialects.pods import read_request
 from moorage.dialects.rules import UnsupportedRule
 from moorage.model.errors import InvalidInput
@@ -23,6 +25,7 @@ class Options(Struct, frozen=True, kw_only=True):
     names: tuple[str, ...] = ()  # The other scheduler names that are ours.
     force_overwrite_default_scheduler: bool = True
     wire_limits: bool = False
+    launcher: Callable[[], Launcher] | None = None  # Asked for each pod, since the assembler's CA may change.
 
 
 class Verdict(Struct, frozen=True):
@@ -34,12 +37,21 @@ def admit(draft: Draft, catalog: Catalog, options: Options, over_quota: Callable
     """`over_quota` is shown the pod with its defaults, and answers with a refusal or with nothing."""
     if not draft.pod.spec.containers:
         return Verdict(denial="pod has no containers")
+    if launched := LAUNCH in draft.pod.metadata.annotations:
+        try:
+            draft = _with_launcher(draft, options)
+        except InvalidInput as error:
+            return Verdict(denial=str(error))
     scheduler = draft.pod.spec.scheduler_name
     ours = bool(scheduler) and scheduler in (options.scheduler_name, *options.names)
     unclaimed = not scheduler or (scheduler == _DEFAULT_SCHEDULER and options.force_overwrite_default_scheduler)
+    if not (ours or unclaimed):
+        return Verdict(draft.patch)
     triggers = triggers_of(catalog)
-    if not (ours or unclaimed) or not any(triggers.match(container.amounts) for container in draft.containers):
-        return Verdict()
+    if not any(triggers.match(container.amounts) for container in draft.containers):
+        if launched and options.scheduler_name and not ours and not draft.pod.spec.node_name:
+            draft.set_scheduler_name(options.scheduler_name)  # So that it is placed with its gang.
+        return Verdict(draft.patch)
     try:
         complete_requests(draft, catalog)
         _check_request(draft, catalog)  # Before rounding, so that a denial quotes what the author wrote.
@@ -55,6 +67,16 @@ def admit(draft: Draft, catalog: Catalog, options: Options, over_quota: Callable
     if refusal := over_quota(draft.pod):
         return Verdict(denial=refusal if _OVER_QUOTA in refusal else f"{_OVER_QUOTA}: {refusal}")
     return Verdict(draft.patch)
+
+
+def _with_launcher(draft: Draft, options: Options) -> Draft:
+    if options.launcher is None:
+        raise InvalidInput(
+            f"pod has the annotation {LAUNCH}, but the webhook has no launcher to add. "
+            "Start moorage scheduler with --launcher-image and --assembler-url."
+        )
+    launcher = options.launcher()
+    return draft.rewritten(lambda pod: inject(pod, launcher))
 
 
 def _check_request(draft: Draft, catalog: Catalog) -> None:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from moorage.dialects.admission.triggers import triggers_of
 from moorage.dialects.catalog import Catalog
+from moorage.dialects.instances.keys import LAUNCH
 from moorage.model.errors import InvalidInput
 
 PATH = "/webhook"
@@ -36,6 +37,8 @@ def url_target(text: str) -> dict[str, Any]:
 
 def configuration(catalog: Catalog, target: dict[str, Any], ca_bundle: bytes = b"") -> dict[str, Any]:
     trust = {"caBundle": base64.b64encode(ca_bundle).decode()} if ca_bundle else {}
+    launched = f'has(object.metadata.annotations) && "{LAUNCH}" in object.metadata.annotations'
+    concerned = f"({launched}) || {triggers_of(catalog).expression()}"
     webhook = {
         "name": "accelerators.moorage.dev",
         "admissionReviewVersions": ["v1", "v1beta1"],
@@ -47,7 +50,7 @@ def configuration(catalog: Catalog, target: dict[str, Any], ca_bundle: bytes = b
         "reinvocationPolicy": "IfNeeded",  # A later webhook may add a container.
         "sideEffects": "None",
         "timeoutSeconds": 10,
-        "matchConditions": [{"name": "asks-for-accelerators", "expression": triggers_of(catalog).expression()}],
+        "matchConditions": [{"name": "asks-for-accelerators-or-the-launcher", "expression": concerned}],
     }
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",

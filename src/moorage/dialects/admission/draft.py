@@ -1,5 +1,6 @@
 """A pod that is being edited, and the JSON patch that its edits add up to."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -13,7 +14,14 @@ class _SecurityContext(objects.Wire):
     privileged: bool | None = None
 
 
+class _Mount(objects.Wire):
+    mount_path: str = ""
+
+
 class _Container(objects.Wire):
+    command: list[str] | None = None
+    args: list[str] | None = None
+    volume_mounts: list[_Mount] | None = None
     env: list[limits.Variable] | None = None
     security_context: _SecurityContext | None = None
 
@@ -77,6 +85,7 @@ class Draft:
         """Raises msgspec.DecodeError if the JSON is not a pod's."""
         self.pod = msgspec.json.decode(raw, type=objects.Pod)
         self.patch: Patch = []
+        self._raw = raw
         self._rest = msgspec.json.decode(raw, type=_Pod).spec
         self.containers = [
             ContainerDraft(f"/spec/{field}/{index}", container, rest, self.patch)
@@ -86,6 +95,16 @@ class Draft:
             )
             for index, (container, rest) in enumerate(zip(containers, rests, strict=True))
         ]
+
+    def rewritten(self, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -> "Draft":
+        """A draft whose patch starts with the fields of the spec that `rewrite` changes. It goes before any edit."""
+        before = msgspec.json.decode(self._raw)
+        after = rewrite(before)
+        draft = Draft(msgspec.json.encode(after))
+        draft.pod.metadata = self.pod.metadata
+        changed = {field: value for field, value in after["spec"].items() if value != before["spec"].get(field)}
+        draft.patch.extend(_add(f"/spec/{field}", value) for field, value in changed.items())
+        return draft
 
     def set_scheduler_name(self, name: str) -> None:
         self.patch.append(_add("/spec/schedulerName", name))
