@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 from moorage.cli.main import build_app as build_cli
 from moorage.dialects.hami.config import read_device_config
 from moorage.http.listening import serving
+from moorage.http.probes import probes_app
 from moorage.kube.resources import NODES, PODS, QUOTAS
 from moorage.model.errors import InvalidInput
 from moorage.scheduler import process
-from moorage.scheduler.server import build_app
 from tests.dialects.foreign import MIG_PROFILES
 from tests.support.gangs import gang, remove, succeed
 from tests.support.hami import REGISTER, hami_node
@@ -234,7 +234,7 @@ async def test_the_event_loop_runs_between_the_pieces_of_a_response():
             assert turn.is_set()
 
     async with (
-        serving(build_app(SimpleNamespace(scrape=pieces)), ("127.0.0.1", 0)) as (host, port),
+        serving(probes_app(SimpleNamespace(scrape=pieces)), ("127.0.0.1", 0)) as (host, port),
         aiohttp.ClientSession() as http,
         http.get(f"http://{host}:{port}/metrics") as reply,
     ):

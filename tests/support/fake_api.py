@@ -11,6 +11,7 @@ model to the answers of a real kube-apiserver.
 """
 
 import asyncio
+import base64
 import itertools
 import re
 from collections import defaultdict
@@ -23,13 +24,15 @@ from urllib.parse import parse_qsl, unquote
 from msgspec.json import decode, encode
 
 from moorage.kube.errors import ApiError, Unreachable
-from moorage.kube.resources import PODS
+from moorage.kube.resources import INSTANCES, PODS, TOKEN_REVIEWS
 from moorage.kube.transport import HttpResponse, HttpStream
 
 _PATH = re.compile(
     r"(?:/api|/apis/([^/]+))/[^/]+(?:/namespaces/([^/]+)(?=/))?/([^/]+)(?:/([^/]+))?(?:/(status|binding|eviction))?"
 )
 _TERM = re.compile(r"([^=!]+)(!=|==?)(.*)")
+_KEY_TERM = re.compile(r"(!?)([-\w./]+)")
+_API_AUDIENCE = "https://kubernetes.default.svc"
 
 
 class Request(NamedTuple):
@@ -50,6 +53,7 @@ class FakeApi:
         self._history = defaultdict(list)  # kind: [(version, before, after)]
         self._version = self._oldest_version = 1
         self._later_pages = {}
+        self._tokens = {}
         self._serial = itertools.count(1)
         self._news = asyncio.Event()
 
@@ -78,6 +82,13 @@ class FakeApi:
     def all(self, resource):
         return _copy(list(self._objects[_kind(resource)].values()))
 
+    def token(self, pod=None, *, audience=_API_AUDIENCE, seconds=3600, namespace="default"):
+        """A service account's token, bound to the pod that has this name now."""
+        claims = {"exp": self.clock.now().timestamp() + seconds, "aud": audience, "jti": next(self._serial)}
+        token = f"header.{base64.urlsafe_b64encode(encode(claims)).decode().rstrip('=')}.signature"
+        self._tokens[token] = claims, (namespace, pod), pod and self.get(PODS, pod, namespace)["metadata"]["uid"]
+        return token
+
     def expire_history(self):
         """Answer 410 to every watch and paged list that has begun, and to any watch from a version seen so far."""
         self._version = self._oldest_version = self._version + 1
@@ -93,6 +104,8 @@ class FakeApi:
             metadata = {"uid": born["uid"], "creationTimestamp": born["creationTimestamp"]} | new["metadata"]
             metadata |= {"name": key[1], "resourceVersion": born.get("resourceVersion")}
             new = new | {"metadata": metadata | ({"namespace": key[0]} if key[0] else {})}
+            if kind == _kind(INSTANCES):
+                new["metadata"]["generation"] = born.get("generation", 0) + (not old or old["spec"] != new["spec"])
             if new == old:
                 return old
             new = self._objects[kind][key] = _at_version(new, self._version + 1)
@@ -129,6 +142,8 @@ class FakeApi:
             body = request.body and decode(request.body)
             if key[1]:
                 answer = self._act_on_object(request, kind, key, subresource, body)
+            elif kind == _kind(TOKEN_REVIEWS):
+                answer = body | {"status": self._review(**body["spec"])}
             elif request.method == "POST":
                 answer = self._create(kind, key[0], body)
             else:
@@ -136,6 +151,17 @@ class FakeApi:
         except ApiError as error:
             return _failure(error)
         return HttpResponse(201 if request.method == "POST" else 200, encode(answer))
+
+    def _review(self, token, audiences):
+        if token not in self._tokens:
+            return {"user": {}, "error": "invalid bearer token"}
+        claims, (namespace, pod), uid = self._tokens[token]
+        pod_is_gone = pod and _field(self._objects[_kind(PODS)].get((namespace, pod)), "metadata.uid") != uid
+        if pod_is_gone or claims["aud"] not in audiences or claims["exp"] <= self.clock.now().timestamp():
+            return {"user": {}, "error": "invalid bearer token"}
+        extra = {"authentication.kubernetes.io/pod-name": [pod], "authentication.kubernetes.io/pod-uid": [uid]}
+        user = {"username": f"system:serviceaccount:{namespace}:default", "extra": extra if pod else {}}
+        return {"authenticated": True, "audiences": [claims["aud"]], "user": user}
 
     def _list(self, kind, namespace, query):
         if "continue" not in query:
@@ -390,16 +416,20 @@ def _field(obj, path):
 
 
 def _selector(namespace, query):
-    def terms(text):
-        found = [_TERM.fullmatch(term) for term in text.split(",") if term]
+    def terms(texts):
+        found = [_TERM.fullmatch(term) for term in texts if term]
         if not all(found):
-            raise ApiError(400, "BadRequest", f"the simulated server knows only = and != in selectors: {text}")
+            raise ApiError(400, "BadRequest", f"the simulated server knows only = and != in selectors: {texts}")
         return [(term[1], term[2] != "!=", term[3]) for term in found]
 
-    labels, fields = terms(query.get("labelSelector", "")), terms(query.get("fieldSelector", ""))
+    written = query.get("labelSelector", "").split(",")
+    keys = [(term[2], not term[1]) for term in map(_KEY_TERM.fullmatch, written) if term]
+    labels = terms([term for term in written if not _KEY_TERM.fullmatch(term)])
+    fields = terms(query.get("fieldSelector", "").split(","))
     return lambda obj: (
         namespace in ("", obj["metadata"].get("namespace"))
         and all((obj["metadata"].get("labels", {}).get(key) == value) == equal for key, equal, value in labels)
+        and all((key in obj["metadata"].get("labels", {})) == present for key, present in keys)
         and all((_field(obj, path) == value) == equal for path, equal, value in fields)
     )
 

@@ -23,5 +23,17 @@ def member(index, of="job", *, name=None, gpus=1, ip=None, labels=None, annotati
     return manifests.pod(name or f"{of}-{index}", gpus, labels=labels, annotations=annotations, status=status, **spec)
 
 
+def ascend_member(index, of="job"):
+    """With two chips, which its node has listed."""
+    chips = [{"device_id": str(chip), "device_ip": f"192.0.2.{2 * index + chip + 1}"} for chip in range(2)]
+    listing = msgspec.json.encode({"pod_name": f"{of}-{index}", "devices": chips}).decode()
+    return member(
+        index,
+        of,
+        annotations={"ascend.kubectl.kubernetes.io/ascend-910-configuration": listing},
+        containers=[manifests.container(limits={"huawei.com/Ascend910": 2})],
+    )
+
+
 def as_instance(manifest):
     return msgspec.json.decode(msgspec.json.encode(manifest), type=Instance)

@@ -17,6 +17,7 @@ from moorage.drivers.isolated import IsolatedDriver
 from moorage.drivers.protocol import DriverError, Reading
 from moorage.http.listening import serving
 from moorage.kube.client import connect
+from moorage.kube.process import cancel_on_signals
 from moorage.model.errors import MoorageError
 
 log = logging.getLogger(__name__)
@@ -51,10 +52,8 @@ def _alone_in(state: Path) -> Iterator[None]:
 async def _serve(
     setup: Setup, arguments: Sequence[str], kubeconfig: Path | None, context: str | None, address: tuple[str, int]
 ) -> None:
-    task, loop, driver = asyncio.current_task(), asyncio.get_running_loop(), IsolatedDriver(*arguments)
-    assert task
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, task.cancel)
+    loop, driver = asyncio.get_running_loop(), IsolatedDriver(*arguments)
+    cancel_on_signals()
     loop.add_signal_handler(signal.SIGHUP, lambda: None)
     async with connect(kubeconfig, context) as client:
         agent = Agent(client, driver, setup)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
-from moorage.agent.waiting import wait_for
 from moorage.dialects import objects
 from moorage.kube.client import Client
+from moorage.kube.clock import wait_for
 from moorage.kube.errors import KubeError
 from moorage.kube.informer import Informer
 from moorage.kube.resources import NODES
@@ -78,6 +78,7 @@ class Publisher:
             )
             await clock.sleep(least := min(pause, _NEWS_PAUSE_SECONDS))
             await wait_for(self._has_news, clock, pause - least)
+            self._has_news.clear()
 
     async def write(self) -> bool:
         """Returns whether there was anything to write."""

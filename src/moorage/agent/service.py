@@ -24,11 +24,11 @@ from moorage.agent.settings import load_settings
 from moorage.agent.state import StateFile
 from moorage.agent.stock import Known, Stock, remember, take_stock
 from moorage.agent.tenants import NodePods, Tenants
-from moorage.agent.waiting import wait_for
 from moorage.dialects import health, native
 from moorage.drivers.isolated import IsolatedDriver
 from moorage.drivers.protocol import DriverError, Instance, Survey
 from moorage.kube.client import Client
+from moorage.kube.clock import wait_for
 from moorage.kube.errors import KubeError
 from moorage.model.errors import MoorageError
 
@@ -304,3 +304,4 @@ class Agent:
 
     async def _wait(self, event: asyncio.Event, seconds: float | None) -> None:
         await wait_for(event, self._client.clock, seconds)
+        event.clear()

@@ -11,7 +11,20 @@ import typer
 from moorage.model.errors import MoorageError
 
 # Each is a module of this package with a function or group of the same name, spelt with underscores.
-COMMANDS = ("scheduler", "agent", "status", "why", "device", "crds", "webhook-config", "sandbox", "demo", "replay")
+COMMANDS = (
+    "scheduler",
+    "agent",
+    "assembler",
+    "launch",
+    "status",
+    "why",
+    "device",
+    "crds",
+    "webhook-config",
+    "sandbox",
+    "demo",
+    "replay",
+)
 _EXTRA_MODULES = {"cryptography", "google", "grpc", "numba", "numpy", "prometheus_client", "rattler", "uvloop"}
 
 

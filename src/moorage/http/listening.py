@@ -14,6 +14,7 @@ from moorage.model.errors import InvalidInput, MoorageError
 log = logging.getLogger(__name__)
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 9395
+_BACKLOG = 4096  # All of an instance's pods may connect at once.
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -49,11 +50,11 @@ async def serving(
     host, port = address or (DEFAULT_HOST, DEFAULT_PORT)
     try:
         try:
-            await web.TCPSite(runner, host, port, ssl_context=ssl).start()
+            await web.TCPSite(runner, host, port, ssl_context=ssl, backlog=_BACKLOG).start()
         except OSError as error:
             if address or error.errno != errno.EADDRINUSE:
                 raise MoorageError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-            await web.TCPSite(runner, host, 0, ssl_context=ssl).start()
+            await web.TCPSite(runner, host, 0, ssl_context=ssl, backlog=_BACKLOG).start()
         port = runner.addresses[0][1]
         log.info("serving %s", what, extra={"address": f"{host}:{port}"})
         yield host, port

@@ -28,6 +28,15 @@ def steady_time(clock: Clock) -> Callable[[], float]:
     return lambda: offset + clock.monotonic()
 
 
+async def wait_for(event: asyncio.Event, clock: Clock, seconds: float | None) -> bool:
+    """Whether the event came in time. None sets no limit. The event is left as it is."""
+    try:
+        async with clock.timeout(seconds):
+            return await event.wait()
+    except TimeoutError:
+        return False
+
+
 class SystemClock:
     def now(self) -> datetime:
         return datetime.now(UTC)

@@ -37,6 +37,7 @@ LEASES = Resource("coordination.k8s.io", "v1", "leases", namespaced=True)
 CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
 GANGS = Resource("moorage.dev", "v1alpha1", "gangs", namespaced=True)
 INSTANCES = Resource("moorage.dev", "v1alpha1", "instances", namespaced=True)
+TOKEN_REVIEWS = Resource("authentication.k8s.io", "v1", "tokenreviews", namespaced=False)
 
 
 class Ref(Struct, frozen=True, order=True, gc=False):

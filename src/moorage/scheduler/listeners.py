@@ -11,11 +11,11 @@ from aiohttp import web
 from moorage.dialects.admission.admit import Options
 from moorage.dialects.catalog import Catalog
 from moorage.http.listening import is_loopback, parse_address, serving
+from moorage.http.probes import probes_app
 from moorage.http.tls import Certificates
 from moorage.kube.client import Client
 from moorage.model.errors import InvalidInput
 from moorage.scheduler.extender.app import add_extender_routes, add_refit_route
-from moorage.scheduler.server import build_app
 from moorage.scheduler.service import Scheduler
 from moorage.scheduler.webhook import webhook_app
 
@@ -82,5 +82,5 @@ async def listening(
                 serving(app, listeners.webhook, ssl=listeners.webhook_tls, what="the webhook")
             )
         # Last, so that a replica which answers its probes serves everything else too.
-        await stack.enter_async_context(serving(build_app(scheduler), listeners.probes))
+        await stack.enter_async_context(serving(probes_app(scheduler), listeners.probes))
         yield

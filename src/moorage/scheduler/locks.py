@@ -16,6 +16,7 @@ from msgspec import Struct
 from moorage.dialects import objects
 from moorage.dialects.locks import Lock, is_past_allocation, locks_on, read_lock, write_lock
 from moorage.kube.client import Client
+from moorage.kube.clock import wait_for
 from moorage.kube.errors import ApiError, BadConfig, Conflict, KubeError, NotFound, Unreachable
 from moorage.kube.resources import NODES, PODS, Ref
 
@@ -204,10 +205,8 @@ class NodeLocks:
         return now - door.leaving_since < _DELETED_SECONDS
 
     async def _wait(self, door: _Door, node: str, holder: str) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with self._clock.timeout(_POLL_SECONDS):
-                await door.news.wait()
-                return
+        if await wait_for(door.news, self._clock, _POLL_SECONDS):
+            return
         if (now := self._clock.monotonic()) - door.since >= STUCK_SECONDS:
             self._stuck[node] = f"node {node} is locked for its device plugin by {holder}", now + _SHUNNED_SECONDS
 

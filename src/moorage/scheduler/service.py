@@ -12,15 +12,18 @@ from moorage.dialects.quotas import account_of
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
 from moorage.kube.follower import LeaseFollower
+from moorage.kube.leader_label import keep_label
 from moorage.kube.lease import LeaderElector
 from moorage.kube.resources import NODES
 from moorage.scheduler.extender.calls import Extender
 from moorage.scheduler.gauges import Gauges, device_text
 from moorage.scheduler.hami_gauges import allocation_text, build_info
-from moorage.scheduler.leader_label import keep_label
 from moorage.scheduler.metrics import Metrics
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.term import Term
+
+_HAMI_ROLE = "hami.io/scheduler-role"
+_HAMI_PODS = "app.kubernetes.io/component=hami-scheduler"
 
 
 class Scheduler:
@@ -96,7 +99,7 @@ class Scheduler:
         self._started = True
         chores = [asyncio.create_task(self._follower.run())] if self._follower else []
         if pod := self._settings.labelled_pod:
-            labelling = keep_label(self._client, pod.namespace, pod.name, lambda: bool(self.current_term()))
+            labelling = keep_label(self._client, pod, _HAMI_ROLE, lambda: bool(self.current_term()), among=_HAMI_PODS)
             chores.append(asyncio.create_task(labelling))
         try:
             if self._settings.leader_elect:

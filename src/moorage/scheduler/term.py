@@ -16,6 +16,7 @@ from moorage.dialects import objects, writes
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Gang
 from moorage.kube.client import Client
+from moorage.kube.clock import wait_for
 from moorage.kube.errors import NotFound
 from moorage.kube.resources import PODS, Ref
 from moorage.model.requests import Booking, Request
@@ -216,9 +217,7 @@ class Term(Listener):
     async def _rest(self) -> None:
         self._has_work.clear()
         seconds = self._keeper.next_alarm() - self.cluster.now()
-        with contextlib.suppress(TimeoutError):
-            async with self.client.clock.timeout(max(seconds, _TURN_SECONDS) if seconds < math.inf else None):
-                await self._has_work.wait()
+        await wait_for(self._has_work, self.client.clock, max(seconds, _TURN_SECONDS) if seconds < math.inf else None)
 
     def _decide(self, line: Line) -> None:
         pod, request, ledger = line.first(), line.request, self.engine.ledger

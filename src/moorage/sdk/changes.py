@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from moorage.dialects.gang_objects import GangObject, read_status
 from moorage.kube.client import Client
+from moorage.kube.clock import wait_for
 from moorage.kube.informer import Informer
 from moorage.kube.resources import GANGS
 from moorage.model.errors import InvalidInput
@@ -48,9 +49,8 @@ class Changes:
     async def pause(self, changed: asyncio.Event, *, was_following: bool) -> None:
         """Return when the next read is due. `was_following` is from before the last one."""
         informer = self._informer or self._start()
-        with suppress(TimeoutError):
-            async with self._client.clock.timeout(RECHECK_SECONDS if was_following else POLL_SECONDS):
-                await (changed if was_following else informer.synced).wait()
+        event, seconds = (changed, RECHECK_SECONDS) if was_following else (informer.synced, POLL_SECONDS)
+        await wait_for(event, self._client.clock, seconds)
         changed.clear()
 
     def _start(self) -> Informer[GangObject]:

@@ -7,10 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from moorage.agent.health.keeper import Keeper
-from moorage.agent.waiting import wait_for
 from moorage.drivers.isolated import IsolatedDriver
 from moorage.drivers.protocol import DriverError
-from moorage.kube.clock import Clock
+from moorage.kube.clock import Clock, wait_for
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +66,7 @@ class HealthService:
                     self._checkup_due.set()
                 due = keeper.model.next_deadline()
                 await wait_for(keeper.stirred, self._clock, None if due == math.inf else due - keeper.now())
+                keeper.stirred.clear()
                 if keeper.now() >= due:
                     keeper.step()
 
@@ -110,10 +110,12 @@ class HealthService:
                     self._keeper.see_checkups(checkups)
             soon = _SOON_SECONDS if self._keeper.model.wants_checkups else math.inf
             await wait_for(self._checkup_due, self._clock, min(self._checkup_seconds, soon))
+            self._checkup_due.clear()
 
     async def _reset(self) -> None:
         while True:
-            await wait_for(self._reset_due, self._clock, None)
+            await self._reset_due.wait()
+            self._reset_due.clear()
             async with self._turn:
                 reset = self._keeper.begin_reset()
             if reset is None:

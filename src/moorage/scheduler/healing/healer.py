@@ -1,13 +1,13 @@
 """Follows the nodes whose devices must be emptied or reset, and acts as far as the brake allows."""
 
 import asyncio
-import contextlib
 import logging
 from collections import Counter
 from collections.abc import Iterator
 
 from moorage.dialects import health, objects
 from moorage.kube.client import Client
+from moorage.kube.clock import wait_for
 from moorage.kube.errors import Conflict, KubeError, NotLeader
 from moorage.kube.resources import NODES, Ref
 from moorage.model.errors import InvalidInput
@@ -96,9 +96,7 @@ class Healer:
         async with self._tasks:
             pause: float | None = None
             while True:
-                with contextlib.suppress(TimeoutError):
-                    async with self._client.clock.timeout(pause):
-                        await self._news.wait()
+                await wait_for(self._news, self._client.clock, pause)
                 self._news.clear()
                 self._survey()
                 try:

@@ -1,0 +1,11 @@
+"""Why a launcher gets no order."""
+
+from http import HTTPStatus
+
+from moorage.model.errors import MoorageError
+
+
+class Refusal(MoorageError):
+    def __init__(self, status: HTTPStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status

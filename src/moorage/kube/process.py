@@ -1,0 +1,42 @@
+"""A service as a process: start-up, signals and shutdown."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import secrets
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from moorage.kube.client import Client, connect
+
+log = logging.getLogger(__name__)
+
+# A replica holds many long-lived objects and few cycles, so the collector's default pace only costs time.
+_ALLOCATIONS_PER_COLLECTION = 50_000
+
+
+def run_replica(serve: Callable[[Client, str], Awaitable[None]], kubeconfig: Path | None, context: str | None) -> None:
+    """Call `serve` with a client and an identity for elections, and cancel it on SIGINT or SIGTERM."""
+    import uvloop  # The agent does without it.
+
+    async def main() -> None:
+        cancel_on_signals()
+        async with connect(kubeconfig, context) as client:
+            await serve(client, f"{socket.gethostname()}_{secrets.token_hex(4)}")
+
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    with contextlib.suppress(asyncio.CancelledError):
+        uvloop.run(main())
+    log.info("stopped")
+
+
+def cancel_on_signals() -> None:
+    """SIGINT and SIGTERM will cancel the calling task."""
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
