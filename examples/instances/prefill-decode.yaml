@@ -104,10 +104,9 @@ items:
         matchLabels: {moorage.dev/instance: decode}
       template:
         metadata:
-          labels: {moorage.dev/instance: decode, moorage.dev/gang: decode}
+          labels: {moorage.dev/instance: decode}
           annotations:
             moorage.dev/launch: engine
-            moorage.dev/gang-size: "2"
             moorage.dev/topology: topology.kubernetes.io/rack=STRICT_PACK
             moorage.dev/run-locally: "true"
         spec: *pod

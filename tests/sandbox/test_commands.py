@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from moorage.dialects.instances.keys import LAUNCH
+from moorage.dialects.instances.keys import INSTANCE, LAUNCH
 from moorage.model.errors import InvalidInput
 from moorage.sandbox.commands import commands_of
 from moorage.sandbox.lifecycle import Pod
@@ -10,7 +10,7 @@ MAIN = {"name": "main", "command": ["run"]}
 
 
 def commands(*containers, annotations=None, **spec):
-    metadata = {"name": "p", "labels": {"team": "red"}, "annotations": annotations or {}}
+    metadata = {"name": "p", "labels": {"team": "red", INSTANCE: "i"}, "annotations": annotations or {}}
     pod = msgspec.convert({"metadata": metadata, "spec": {"containers": list(containers), **spec}}, Pod)
     return commands_of(pod, address="127.1.2.3", host_address="127.0.0.1", given={"HOME": "/scratch", "PATH": "/bin"})
 
@@ -49,6 +49,11 @@ def test_arguments_are_expanded_once_and_only_from_the_pods_own_variables():
 def test_only_the_named_container_is_wrapped_in_the_launcher():
     found = commands(MAIN, MAIN | {"name": "other"}, annotations={LAUNCH: "main"})
     assert [command.argv[-3:] for command in found.values()] == [("moorage.launch", "--", "run"), ("run",)]
+
+
+def test_a_command_that_starts_the_launcher_itself_is_not_wrapped_again():
+    argv = ("moorage", "launch", "--", "run")
+    assert commands(MAIN | {"command": argv}, annotations={LAUNCH: "main"})["main"].argv == argv
 
 
 REFUSED = {

@@ -27,10 +27,8 @@ spec:
     metadata:
       labels:
         moorage.dev/instance: sglang
-        moorage.dev/gang: sglang
       annotations:
         moorage.dev/launch: sglang
-        moorage.dev/gang-size: "2"
         moorage.dev/topology: topology.kubernetes.io/rack=STRICT_PACK
     spec:
       schedulerName: moorage

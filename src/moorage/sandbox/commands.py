@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from moorage.dialects.instances.keys import LAUNCH
+from moorage.dialects.admission.launcher import ARCHIVE, Launcher, inject
 from moorage.model.errors import InvalidInput
 from moorage.sandbox.lifecycle import Container, Pod, Variable
 
@@ -29,9 +29,7 @@ def opts_in(pod: Pod) -> bool:
 
 def commands_of(pod: Pod, *, address: str, host_address: str, given: Mapping[str, str]) -> dict[str, Command]:
     """By container. `given` stands in for an image's variables. Raises InvalidInput if any cannot run as written."""
-    launched = pod.metadata.annotations.get(LAUNCH)
-    if launched is not None and all(container.name != launched for container in pod.spec.containers):
-        raise InvalidInput(f"annotation {LAUNCH} is {launched!r}. Use the name of one of the pod's containers.")
+    wrapped = _wrapped_by_the_webhook(pod)
     if pod.spec.init_containers:
         raise _unsupported("spec.initContainers")
     fields = {
@@ -50,9 +48,17 @@ def commands_of(pod: Pod, *, address: str, host_address: str, given: Mapping[str
         argv = tuple(_expand(word, declared) for word in (*container.command, *container.args))
         if any("\0" in text for text in (*argv, *declared.values())):
             raise InvalidInput(f"container {container.name!r} has a NUL character in its command or env. Remove it.")
-        wrapper = _LAUNCHER if container.name == launched else ()
+        wrapper = _LAUNCHER if container.name in wrapped else ()
         commands[container.name] = Command((*wrapper, *argv), {**given, **declared})
     return commands
+
+
+def _wrapped_by_the_webhook(pod: Pod) -> set[str]:
+    """The webhook's own code says which containers get the launcher, and refuses what it would refuse."""
+    metadata = {"labels": pod.metadata.labels, "annotations": pod.metadata.annotations}
+    containers = [{"name": each.name, "command": each.command, "args": each.args} for each in pod.spec.containers]
+    admitted = inject({"metadata": metadata, "spec": {"containers": containers}}, Launcher(image="", assembler_url=""))
+    return {each["name"] for each in admitted["spec"]["containers"] if ARCHIVE in each["command"]}
 
 
 def _check(container: Container) -> None:

@@ -5,23 +5,32 @@ from importlib.resources import files
 
 import yaml
 
-from moorage.dialects.gang_objects import GangObject
+from moorage.dialects.objects import Metadata, Wire
 from moorage.kube.client import Client
 from moorage.kube.errors import NotFound
-from moorage.kube.resources import CRDS, GANGS
+from moorage.kube.resources import CRDS, GANGS, INSTANCES, Resource
 from moorage.model.errors import MoorageError
 from moorage.sandbox.control_plane import POLL_SECONDS, START_SECONDS
 
 
+class _Any(Wire):
+    metadata: Metadata
+
+
 async def install_crds(client: Client) -> None:
-    """Return once Gangs are served, so that a scheduler which starts now finds them at its first look."""
+    """Return once they are served, so that a service which starts now finds them at its first look."""
     for definition in yaml.safe_load_all(files("moorage.dialects").joinpath("crds.yaml").read_text(encoding="utf-8")):
         await client.create(CRDS, definition)
+    for resource in (GANGS, INSTANCES):
+        await _until_served(client, resource)
+
+
+async def _until_served(client: Client, resource: Resource) -> None:
     for _ in range(int(START_SECONDS / POLL_SECONDS)):
         try:
-            await client.list(GANGS, type=GangObject)
+            await client.list(resource, type=_Any)
         except NotFound:
             await asyncio.sleep(POLL_SECONDS)
         else:
             return
-    raise MoorageError(f"the API server did not serve {GANGS} within {START_SECONDS} seconds of its definition.")
+    raise MoorageError(f"the API server did not serve {resource} within {START_SECONDS} seconds of its definition.")

@@ -1,4 +1,4 @@
-"""A whole cluster on one machine: a real control plane, a simulated fleet and Moorage's scheduler."""
+"""A whole cluster on one machine: a real control plane, a simulated fleet and Moorage's services."""
 
 import asyncio
 import sys
@@ -17,6 +17,7 @@ from moorage.sandbox.binaries import Binaries
 from moorage.sandbox.control_plane import POLL_SECONDS, START_SECONDS, ControlPlane
 from moorage.sandbox.crds import install_crds
 from moorage.sandbox.fleet import NodeSpec, create_nodes
+from moorage.sandbox.host import Host
 from moorage.sandbox.kubelet import SimulatedKubelet
 from moorage.sandbox.processes import LOOPBACK, Process, free_port
 
@@ -24,8 +25,8 @@ from moorage.sandbox.processes import LOOPBACK, Process, free_port
 class Sandbox:
     """A context that is entered once the scheduler leads and knows the whole fleet.
 
-    `controllers` adds the controller manager and kube-scheduler. `simulate_pods` adds the simulated kubelet
-    and the nodes' health services; without it, bound pods stay Pending.
+    `controllers` adds the controller manager and kube-scheduler. `simulate_pods` adds the simulated kubelet,
+    the nodes' health services and the assembler; without it, bound pods stay Pending.
     """
 
     kubeconfig: Path
@@ -57,17 +58,13 @@ class Sandbox:
             # These come first, so that the scheduler's first lists hold them all.
             await install_crds(self.client)
             await create_nodes(self.client, self._fleet)
-            self._start_scheduler()
+            self.scheduler, self.scheduler_url = self._start_service("scheduler", *self._scheduler_args)
             if self._controllers:
                 self.control_plane.start_kube_scheduler()
-            if self._simulate_pods:
-                await install_fault_policy(self.client)
-                agents = run_agents(self.client, self._fleet, self.control_plane.directory / "nodes")
-                for work in (SimulatedKubelet(self.client).run(), agents):
-                    self._simulators.append(task := asyncio.create_task(work))
-                    stack.push_async_callback(_cancel, task)
             if not await self.wait_for(lambda: scheduler_leads(self.scheduler_url), seconds=START_SECONDS):
                 raise self.scheduler.failure(f"was not leading after {START_SECONDS} seconds")
+            if self._simulate_pods:
+                await self._simulate(stack)
             self._cleanup = stack.pop_all()
         return self
 
@@ -97,11 +94,21 @@ class Sandbox:
             self.check()
             await asyncio.sleep(1)
 
-    def _start_scheduler(self) -> None:
+    async def _simulate(self, stack: AsyncExitStack) -> None:
+        directory = self.control_plane.directory
+        await install_fault_policy(self.client)
+        # Nothing waits for it, since launchers try again until it answers.
+        _, assembler_url = self._start_service("assembler")
+        kubelet = SimulatedKubelet(self.client, Host(directory / "pods", assembler_url))
+        for work in (kubelet.run(), run_agents(self.client, self._fleet, directory / "nodes")):
+            self._simulators.append(task := asyncio.create_task(work))
+            stack.push_async_callback(_cancel, task)
+
+    def _start_service(self, name: str, *arguments: str) -> tuple[Process, str]:
+        """Its process and its URL."""
         address = f"{LOOPBACK}:{free_port()}"
-        self.scheduler_url = f"http://{address}"
-        argv = [sys.executable, "-m", "moorage", "scheduler", "--kubeconfig", str(self.kubeconfig), "--listen", address]
-        self.scheduler = self.control_plane.processes.start("moorage-scheduler", [*argv, *self._scheduler_args])
+        argv = [sys.executable, "-m", "moorage", name, "--kubeconfig", str(self.kubeconfig), "--listen", address]
+        return self.control_plane.processes.start(f"moorage-{name}", [*argv, *arguments]), f"http://{address}"
 
 
 async def scheduler_leads(url: str) -> bool:
