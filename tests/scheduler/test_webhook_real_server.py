@@ -11,10 +11,11 @@ import yaml
 from moorage.dialects.admission.admit import Options
 from moorage.dialects.admission.triggers import triggers_of
 from moorage.dialects.catalog import DEFAULT_CATALOG
+from moorage.dialects.instances.keys import INSTANCE, LAUNCH
 from moorage.http.listening import serving
 from moorage.http.tls import Certificates
 from moorage.kube.resources import NAMESPACES, PODS, Resource
-from moorage.scheduler.webhook import webhook_app
+from moorage.scheduler.webhook import LauncherSource, webhook_app
 from tests.dialects.admission.helpers import asking, configured, env_of, limits_of
 from tests.support.certificates import Authority
 from tests.support.live import moorage
@@ -63,7 +64,8 @@ async def cluster(control_plane, tmp_path):
 
     authority = Authority(tmp_path)
     files = authority.server()
-    app = webhook_app(configured("NVIDIA", overwrite_env=True), Options(scheduler_name="hami-scheduler"), over_quota)
+    options = Options(scheduler_name="hami-scheduler", launcher=LauncherSource("launcher", "https://assembler", None))
+    app = webhook_app(configured("NVIDIA", overwrite_env=True), options, over_quota)
     trust = ssl.create_default_context(cafile=control_plane.credentials.ca_file)
     async with (
         AsyncExitStack() as webhook,
@@ -116,6 +118,39 @@ async def test_a_denial_reaches_the_pods_author(cluster):
         (asking({GPU: 1}, labels={"greedy": "yes"}), "exceeding resource quota: the team has no cores left"),
     ]:
         assert cause in (await cluster.refusal(manifest)).partition("denied the request: ")[2]
+
+
+async def test_the_launcher_keeps_a_pods_qos_class_and_its_restricted_standing(cluster):
+    async def until_restricted(wanted):
+        async with asyncio.timeout(60):
+            while ("violates PodSecurity" in await cluster.refusal(asking({}))) != wanted:
+                pass
+
+    restricted = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    member = {"labels": {INSTANCE: "job"}, "annotations": {LAUNCH: "main"}}
+    standard = {"pod-security.kubernetes.io/enforce": "restricted"}
+    await cluster.call("PATCH", NAMESPACES.path(name="default"), {"metadata": {"labels": standard}})
+    try:
+        await until_restricted(True)
+        for limits, qos in [({}, "BestEffort"), ({"cpu": 1}, "Burstable"), ({"cpu": 1, "memory": 2**30}, "Guaranteed")]:
+            manifest = asking(limits, **member)
+            manifest["spec"]["containers"][0] |= {"command": ["train"], "securityContext": restricted}
+            stored = await cluster.create(manifest)
+            assert stored["kind"] == "Pod", stored["message"]
+            spec = stored["spec"]
+            assert (stored["status"]["qosClass"], spec["schedulerName"]) == (qos, "hami-scheduler")
+            assert spec["containers"][0]["command"][-2:] == ["--", "train"]
+            assert [one["name"] for one in spec["initContainers"]] == ["moorage-launcher"]
+            assert (await cluster.create(manifest | {"spec": spec}))["spec"] == spec
+    finally:
+        await cluster.call("PATCH", NAMESPACES.path(name="default"), {"metadata": {"labels": dict.fromkeys(standard)}})
+        await until_restricted(False)
+    assert "Write the entrypoint" in await cluster.refusal(asking({}, **member))
 
 
 async def test_with_the_webhook_down_only_accelerator_pods_are_refused(cluster):

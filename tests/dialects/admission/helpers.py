@@ -59,6 +59,7 @@ def admitted(manifest, catalog=DEFAULT_CATALOG, options=OPTIONS):
 def without_env(decoded):
     for one in (*decoded.spec.init_containers, *decoded.spec.containers):
         one.env = Raw()
+    decoded.spec.volumes = tuple(dict.fromkeys(volume, Raw()) for volume in decoded.spec.volumes)  # Spacing differs.
     return decoded
 
 

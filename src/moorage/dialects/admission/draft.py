@@ -30,6 +30,9 @@ class _Spec(objects.Wire):
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
     runtime_class_name: str | None = None
+    security_context: _SecurityContext | None = None
+    volumes: list[dict[str, Any]] | None = None
+    readiness_gates: list[dict[str, Any]] | None = None
 
 
 class _Pod(objects.Wire):

@@ -45,6 +45,8 @@ def inject(pod: _Json, launcher: Launcher) -> _Json:
     engine = _engine(spec, annotations[keys.LAUNCH])
     if not _launches_by_hand(engine):
         _wrap(spec, engine, launcher.image, annotations.get(PYTHON) or "python3")
+    # A token needs one, and only an admission plugin that can be turned off fills it in.
+    spec["serviceAccountName"] = spec.get("serviceAccountName") or "default"
     token = {"audience": keys.TOKEN_AUDIENCE, "expirationSeconds": _TOKEN_SECONDS, "path": "token"}
     _add_volume(spec, TOKEN_VOLUME, "projected", {"sources": [{"serviceAccountToken": token}]})
     _mount(engine, {"name": TOKEN_VOLUME, "mountPath": TOKEN_DIRECTORY, "readOnly": True})
