@@ -18,7 +18,7 @@ NAME = "moorage-launcher"  # Of the init container, and of the volume that it fi
 TOKEN_VOLUME = "moorage-token"
 
 _TOKEN_SECONDS = 3600
-_NOBODY = 65532
+_NONROOT_USER = 65532
 _BY_HAND = {("moorage", "launch"), ("-m", "moorage.launch")}
 
 _Json = dict[str, Any]
@@ -117,7 +117,7 @@ def _restricted(spec: _Json, engine: _Json) -> _Json:
     users = ((owner.get("securityContext") or {}).get("runAsUser") for owner in (engine, spec))
     return {
         "runAsNonRoot": True,
-        "runAsUser": next(filter(None, users), _NOBODY),  # A policy on user ids has allowed the engine's.
+        "runAsUser": next(filter(None, users), _NONROOT_USER),  # A policy on user ids has allowed the engine's.
         "allowPrivilegeEscalation": False,
         "readOnlyRootFilesystem": True,
         "capabilities": {"drop": ["ALL"]},
