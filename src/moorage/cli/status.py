@@ -15,9 +15,10 @@ from moorage.cli.output import console, plain, print_json, table
 from moorage.model.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from moorage.scheduler.instance_views import InstanceView
     from moorage.scheduler.overview import DeviceView, GangView, NodeView, Overview, Usage
 
-_WAITING_PODS_SHOWN, _GANGS_SHOWN = 10, 20
+_WAITING_PODS_SHOWN, _GANGS_SHOWN, _INSTANCES_SHOWN = 10, 20, 20
 
 
 def status(
@@ -30,7 +31,7 @@ def status(
     node_selector: NodeSelector = "",
     output: Output = Format.TEXT,
 ) -> None:
-    """Show the nodes, how full each device is, the gangs, and which pods wait."""
+    """Show the nodes, how full each device is, the gangs and instances, and which pods wait."""
     from moorage.cli.settings import cluster_settings
     from moorage.kube.client import connect
     from moorage.scheduler.overview import overview
@@ -65,6 +66,8 @@ def _show(cluster: "Overview") -> None:
     out.print(_nodes_table(cluster.nodes))
     if cluster.gangs:
         out.print("", _gangs_table(cluster.gangs), sep="\n")
+    if cluster.instances:
+        out.print("", _instances_table(cluster.instances), sep="\n")
     if cluster.waiting:
         waiting = table("WAITING", "WHY")
         for pod in cluster.waiting[:_WAITING_PODS_SHOWN]:
@@ -101,6 +104,16 @@ def _gangs_table(gangs: list["GangView"]) -> Table:
         rows.add_row(plain(gang.name), gang.state, f"{gang.placed:,}/{gang.size:,}", plain(where), plain(gang.message))
     if (more := len(gangs) - _GANGS_SHOWN) > 0:
         rows.add_row(f"and {more:,} more", "", "", "", "-o json lists them all")
+    return rows
+
+
+def _instances_table(instances: list["InstanceView"]) -> Table:
+    rows = table("INSTANCE", "ROLE", "MODEL", "PHASE", "GENERATION", "MEMBERS", "RESTARTS", "WHY")
+    for each in sorted(instances, key=lambda each: each.phase in ("Running", "Succeeded"))[:_INSTANCES_SHOWN]:
+        counts = (f"{each.generation:,}", f"{each.members:,}/{each.pods:,}", f"{each.restarts:,}")
+        rows.add_row(plain(each.name), each.role, plain(each.model), each.phase, *counts, plain(each.message))
+    if (more := len(instances) - _INSTANCES_SHOWN) > 0:
+        rows.add_row(f"and {more:,} more", *[""] * 6, "-o json lists them all")
     return rows
 
 

@@ -12,10 +12,15 @@ from moorage.cli.output import console, plain, print_json, table
 
 if TYPE_CHECKING:
     from moorage.scheduler.diagnosis import Diagnosis
+    from moorage.scheduler.instance_views import InstanceDiagnosis
+
+_RANKS_SHOWN = 32
 
 
 def why(
-    pod: Annotated[str, typer.Argument(help="The pod's name, or gang/NAME for a gang or placement group.")],
+    pod: Annotated[
+        str, typer.Argument(help="The pod's name, instance/NAME, or gang/NAME for a gang or placement group.")
+    ],
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Default: the context's.")] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -25,18 +30,21 @@ def why(
     node_selector: NodeSelector = "",
     output: Output = Format.TEXT,
 ) -> None:
-    """Say why a pod or gang is waiting, and which node comes nearest to taking it."""
+    """Say why a pod, gang or instance is waiting, and which node comes nearest to taking it."""
     from moorage.cli.settings import cluster_settings
     from moorage.kube.client import connect
-    from moorage.scheduler.diagnosis import GangDiagnosis, diagnose, diagnose_gang
+    from moorage.scheduler.diagnosis import GangDiagnosis, diagnose, diagnose_gang, diagnose_instance
+    from moorage.scheduler.instance_views import InstanceDiagnosis
 
     settings = cluster_settings(scheduler_name, device_config, xpu_templates, node_selector)
 
-    async def ask() -> "Diagnosis | GangDiagnosis":
+    async def ask() -> "Diagnosis | GangDiagnosis | InstanceDiagnosis":
         async with connect(kubeconfig, context) as client:
             where = namespace or client.default_namespace
             if pod.startswith("gang/"):
                 return await diagnose_gang(client, where, pod.removeprefix("gang/"), settings)
+            if pod.startswith("instance/"):
+                return await diagnose_instance(client, where, pod.removeprefix("instance/"), settings)
             return await diagnose(client, where, pod.removeprefix("pod/"), settings)
 
     logging.disable(logging.WARNING)  # Faults that matter to this pod are part of the answer.
@@ -45,6 +53,8 @@ def why(
         print_json(diagnosis)
     elif isinstance(diagnosis, GangDiagnosis):
         console().print(plain(diagnosis.summary))
+    elif isinstance(diagnosis, InstanceDiagnosis):
+        _show_instance(diagnosis)
     else:
         _show(diagnosis)
 
@@ -64,3 +74,21 @@ def _show(diagnosis: "Diagnosis") -> None:
         out.print("", reasons, sep="\n")
     if diagnosis.nearest_miss:
         out.print(f"\nNearest miss: {plain(diagnosis.nearest_miss)}.")
+    if diagnosis.instance:
+        out.print()
+        _show_instance(diagnosis.instance)
+
+
+def _show_instance(diagnosis: "InstanceDiagnosis") -> None:
+    out = console()
+    for line in diagnosis.summary, *diagnosis.findings:
+        out.print(plain(line))
+    if diagnosis.last_failure:
+        out.print(f"Last failure: {plain(diagnosis.last_failure)}.")
+    if diagnosis.ranks:
+        ranks = table("RANK", "POD", "NODE")
+        for rank in diagnosis.ranks[:_RANKS_SHOWN]:
+            ranks.add_row(str(rank.rank), plain(rank.pod), plain(rank.node or "(gone)"))
+        if (more := len(diagnosis.ranks) - _RANKS_SHOWN) > 0:
+            ranks.add_row("", f"and {more:,} more", "-o json lists them all")
+        out.print("", ranks, sep="\n")

@@ -1,11 +1,13 @@
 """The Gang object: a placement group's spec, and any gang's status."""
 
+import contextlib
 import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Raw, field
 
 from moorage.dialects import objects
@@ -20,6 +22,8 @@ from moorage.model.gangs import (
     Bundle,
     GangSpec,
     GangStatus,
+    InstanceNeed,
+    Legacy,
     Level,
     Obstacle,
     SavedSeat,
@@ -28,6 +32,7 @@ from moorage.model.gangs import (
     Topology,
     topology_of,
 )
+from moorage.model.requests import Request
 
 API_VERSION = "moorage.dev/v1alpha1"
 KIND = "Gang"
@@ -36,6 +41,7 @@ CREATOR_LABEL = "moorage.dev/creator"  # On the Lease of a process that makes pl
 GROUP_NAME = "moorage.dev/group-name"  # Annotation: the name that a placement group was given. Empty for none.
 SEAT = "moorage.dev/seat"
 
+_MOST_LEGACY_BYTES = 65_536  # So that it never makes a plan too large to save.
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _Count = Annotated[int, Meta(ge=0)]
 
@@ -71,6 +77,13 @@ class _Versioned(objects.Wire):
     version: int | None = None
 
 
+class _Legacy(objects.Wire):
+    instances: dict[str, InstanceNeed]
+    spec: GangSpec
+    requests: list[Request | None]
+    seats: list[_Count]  # Each one's place in `requests`.
+
+
 class _Status(objects.Wire):
     state: State
     obstacle: Obstacle = Obstacle.NONE
@@ -80,6 +93,7 @@ class _Status(objects.Wire):
     finished: _Count = 0
     domains: dict[str, str] = field(default_factory=dict)
     seats: tuple[str, ...] = ()
+    legacy: str = ""
     unsettled_since: Annotated[datetime, Meta(tz=True)] | None = None
     attempts: _Count = 0
     waited_ms: float = 0
@@ -153,6 +167,7 @@ def read_status(gang: GangObject) -> GangStatus | None:
         finished=status.finished,
         domains=status.domains,
         seats=tuple(_read_seat(text, index) for index, text in enumerate(status.seats)),
+        legacy=_read_legacy(status.legacy, len(status.seats)),
         unsettled_since=status.unsettled_since.timestamp() if status.unsettled_since else None,
         attempts=status.attempts,
         waited_ms=status.waited_ms,
@@ -174,6 +189,7 @@ def status_body(name: str, uid: str, resource_version: str, status: GangStatus) 
         "domains": dict(status.domains),
         "domain": "/".join(status.domains.values()),  # For kubectl, whose columns cannot show a map.
         "seats": [_write_seat(seat) for seat in status.seats],
+        "legacy": status.legacy and _write_legacy(status.legacy),
         "unsettledSince": since is not None and f"{datetime.fromtimestamp(since, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
         "attempts": status.attempts,
         "waitedMs": status.waited_ms,
@@ -186,6 +202,22 @@ def status_body(name: str, uid: str, resource_version: str, status: GangStatus) 
         "metadata": {"name": name, "uid": uid, "resourceVersion": resource_version},
         "status": always | {key: value for key, value in optional.items() if value},
     }
+
+
+def _write_legacy(legacy: Legacy) -> str:
+    places = {request: place for place, request in enumerate(dict.fromkeys(legacy.requests))}
+    written = _Legacy(dict(legacy.instances), legacy.spec, list(places), [places[each] for each in legacy.requests])
+    text = msgspec.json.encode(written, order="deterministic")
+    return text.decode() if len(text) <= _MOST_LEGACY_BYTES else ""
+
+
+def _read_legacy(text: str, seats: int) -> Legacy | None:
+    """It mirrors the model, and the plan is good without it. So one that another release wrote may be dropped."""
+    with contextlib.suppress(msgspec.DecodeError, RecursionError, IndexError):
+        written = msgspec.json.decode(text, type=_Legacy)
+        if len(written.seats) == seats:
+            return Legacy(written.instances, written.spec, tuple(written.requests[place] for place in written.seats))
+    return None
 
 
 def _write_seat(seat: SavedSeat) -> str:

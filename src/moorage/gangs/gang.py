@@ -4,7 +4,8 @@
        ^                 |                       |                              |
        +--rolled back----+-----------------------+------no member is left-------+
 
-A placement group has nothing to bind, so it skips PREPARED, and it stays RESCHEDULING when all of it is lost.
+A placement group has nothing to bind, so it skips PREPARED, and it stays RESCHEDULING when all of it is lost. So
+does an instance's gang, for a time: see `succession`.
 """
 
 import math
@@ -12,7 +13,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from moorage.model.gangs import Declaration, GangSpec, Obstacle, State
+from moorage.model.gangs import Declaration, GangSpec, InstanceNeed, Obstacle, State
 from moorage.model.quotas import Account
 from moorage.model.requests import Booking, Request
 from moorage.planning.planner import Problem
@@ -41,6 +42,7 @@ class Member:
     request: Request | None  # None if it cannot be placed as written.
     account: Account
     owner: str = ""  # Its controller's uid.
+    instance: str = ""  # Its Instance object, which may be a copy of the one that it declares.
     node: str = ""  # Also while its bind is under way.
     binding: bool = False
     leaving: bool = False
@@ -100,6 +102,9 @@ class Gang:
     yielded: bool = False  # It gave up its domain for another gang.
     helper: "Gang | None" = None  # The gang that is giving way for this one.
 
+    instances: dict[str, InstanceNeed] = field(default_factory=dict)  # By Member.instance.
+    held: bool = False  # It has no running member, and keeps its seats for an instance's next pods.
+
     revision: int = 0  # Rises with each change that must be saved before anything is bound.
     saved_revision: int = 0
     first_seen: float = 0
@@ -115,6 +120,10 @@ class Gang:
     def urgent(self) -> bool:
         """It is being made whole, which comes before new work."""
         return self.state in (State.PREPARED, State.RESCHEDULING) and not (self.yielded or self.optional)
+
+    @property
+    def outlives_its_pods(self) -> bool:
+        return bool(self.group_uid or self.moving or (self.instances and self.seats))
 
     @property
     def place_in_line(self) -> Order:

@@ -91,6 +91,8 @@ class Groups:
             declaration, request, member.verdict = member.declaration, member.request, NO_VERDICT
             if declaration.problem:
                 member.verdict = Verdict(Obstacle.INVALID, f"cannot take the pod: {declaration.problem}")
+            elif declaration.instance and declaration.awaited:
+                member.verdict = Verdict(Obstacle.INCOMPLETE, f"cannot take the pod yet: {declaration.awaited}")
             elif declaration.bundle is not None and declaration.bundle >= len(bundles):
                 text = f"has bundles 0 to {len(bundles) - 1}, but the pod's moorage.dev/bundle is {declaration.bundle}"
                 member.verdict = Verdict(Obstacle.INVALID, text)

@@ -19,6 +19,7 @@ from moorage.gangs.groups import Groups
 from moorage.gangs.pod_gangs import PodGangs
 from moorage.gangs.reservations import Reservations
 from moorage.gangs.roll import Disagreement
+from moorage.gangs.succession import Succession
 from moorage.gangs.waiting import Waiting
 from moorage.model.gangs import GangStatus, Obstacle, State
 from moorage.model.requests import Booking, DevicePolicy
@@ -48,8 +49,9 @@ class Keeper:
         self._now = now
         self._planner = Planner(ledger, device_policy)
         self._reservations = Reservations(ledger, lambda node: self.effects.room_freed(node))
+        self.succession = Succession(self._reservations, self.touch)
         self._groups = Groups(self._reservations, self._bind)
-        self._pod_gangs = PodGangs(self._reservations, self._bind, self._evict, disagreement)
+        self._pod_gangs = PodGangs(self._reservations, self.succession, self._bind, self._evict, disagreement)
         self._waiting = Waiting(ledger)
         self._stale: dict[Gang, None] = {}
         self._gained: set[str] = set()
@@ -82,8 +84,11 @@ class Keeper:
         gang.attempts, gang.waited_ms, gang.planning_ms = status.attempts, status.waited_ms, status.planning_ms
         # The time to finish binding starts afresh, as nobody may have been trying.
         gang.unsettled_since = self._now() if status.state is State.PREPARED else status.unsettled_since
-        for saved in status.seats:
-            seat = Seat(saved.rank, pod=saved.pod, expected=not (saved.pod or gang.group_uid))
+        if legacy := status.legacy:
+            gang.instances, gang.spec = dict(legacy.instances), legacy.spec
+            self.succession.file(gang)
+        for saved, request in itertools.zip_longest(status.seats, legacy.requests if legacy else ()):
+            seat = Seat(saved.rank, request, pod=saved.pod, expected=not (saved.pod or gang.group_uid))
             if gang.seats.setdefault(saved.rank, seat) is seat:
                 self._reservations.locate(gang, seat, saved.node)
                 seat.devices = saved.devices
@@ -202,9 +207,10 @@ class Keeper:
             self._waiting.add(gang)
         else:
             gang.verdict = verdict
-        if gang.group_uid or gang.moving or any(not member.succeeded for member in gang.members.values()):
+        if gang.outlives_its_pods or any(not member.succeeded for member in gang.members.values()):
             self.effects.changed(gang)
         else:
+            self.succession.forget(gang)
             if not gang.members:
                 del self.gangs[gang.key]
             self.effects.ended(gang)
@@ -212,10 +218,16 @@ class Keeper:
     def _problem(self, gang: Gang, seats: list[Seat]) -> Problem:
         assert gang.spec
         is_lost = self._pod_gangs.seating.is_lost
+        # A held gang has no survivors to anchor it, so the pods that are leaving do.
+        anchors = self._ledger.nodes if gang.held else ()
         return Problem(
             topology=gang.spec.topology,
             wanted={seat.rank: seat.request for seat in seats if seat.request},
-            fixed={s.rank: s.node for s in gang.seats.values() if s.booking or (s.node and not is_lost(s))},
+            fixed={
+                s.rank: s.node
+                for s in gang.seats.values()
+                if s.booking or s.node in anchors or (s.node and not is_lost(s))
+            },
             noun="bundle" if gang.group_uid else "member",
             tied=self._reservations.is_tied(gang, is_lost),
         )

@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from moorage.gangs.gang import NO_VERDICT, Gang, Member, Seat, Verdict
 from moorage.gangs.groups import Bind
 from moorage.gangs.reservations import Reservations
-from moorage.gangs.roll import Disagreement, Roll, core_of, in_rank_order, ranks_for
+from moorage.gangs.roll import Disagreement, Roll, core_of, in_rank_order, partial_instance, ranks_for
 from moorage.gangs.seating import Seating, unseated
+from moorage.gangs.succession import Succession
 from moorage.model.gangs import DEFAULT_REPAIR_SECONDS, GangSpec, Obstacle, State
-from moorage.model.rules import UNREACHABLE_KEY
 
 BIND_SECONDS = 20  # A gang that is still only partly bound after this long is rolled back.
 _FOLLOWER_SECONDS = 1  # How long a leader waits in case the others are being created too.
@@ -19,9 +21,12 @@ Evict = Callable[[Gang, Member, str], None]
 
 
 class PodGangs:
-    def __init__(self, reservations: Reservations, bind: Bind, evict: Evict, disagreement: Disagreement) -> None:
+    def __init__(
+        self, reservations: Reservations, succession: Succession, bind: Bind, evict: Evict, disagreement: Disagreement
+    ) -> None:
         self.seating = Seating(reservations)
         self._reservations = reservations
+        self._succession = succession
         self._nodes = reservations.ledger.nodes
         self._bind = bind
         self._evict = evict
@@ -33,12 +38,14 @@ class PodGangs:
         if any(member.evicted for member in roll.running):
             return  # Its saved state must stand until the watch shows them leaving, in case this leader dies.
         self.seating.follow(gang, roll)
+        self._succession.follow(gang, roll)
         if present := roll.pending or roll.running:
             gang.order = min(member.order for member in present)
         spec = roll.agreed_spec(self._disagreement) if present or not gang.spec else gang.spec
         if isinstance(spec, Verdict) and (settled := roll.spec_of_running(gang.spec)):
             roll.turn_away_dissenters(spec, settled)  # A stray pod must not disturb those that run.
             spec = settled
+        gang.held = not roll.running and isinstance(spec, GangSpec) and self._succession.holds(gang, roll, spec, now)
         if isinstance(spec, GangSpec):
             gang.spec = spec
         if not roll.running and not (isinstance(spec, GangSpec) and self._may_yet_start(gang, now)):
@@ -49,6 +56,10 @@ class PodGangs:
             for member in roll.pending:
                 member.verdict = NO_VERDICT
             return
+        if roll.pending and not gang.seats and (verdict := self._succession.inherit(gang, roll, spec, now)):
+            gang.verdict = verdict
+            return
+        spec = _with_whole_instances(gang, spec, roll)
         if not gang.seats:
             gang.finished = _head_start(gang, spec, roll, now)
         needed = spec.minimum - gang.finished * spec.counts_finished
@@ -60,14 +71,14 @@ class PodGangs:
 
     def _may_yet_start(self, gang: Gang, now: float) -> bool:
         """Whether a gang with no running member keeps its seats."""
-        return gang.state is State.PREPARED or (gang.moving and now < gang.repair_deadline)
+        return gang.held or gang.state is State.PREPARED or (gang.moving and now < gang.repair_deadline)
 
     def _start_over(self, gang: Gang, now: float) -> None:
         if gang.state is not State.PENDING:
             gang.carried = (gang.finished, now + DEFAULT_REPAIR_SECONDS)
         self._reservations.drop(gang, *gang.seats.values())
         gang.enter(State.PENDING, now)
-        gang.finished, gang.moving = 0, False
+        gang.finished, gang.moving, gang.held = 0, False, False
 
     def _candidates(self, gang: Gang, roll: Roll, now: float) -> list[Member]:
         for member in roll.pending:
@@ -83,6 +94,8 @@ class PodGangs:
             gang.verdict = verdict
             return
         core = core_of(candidates, needed, Counter(dict(spec.role_minimums) if needed >= spec.minimum else {}))
+        if needed >= spec.minimum:
+            core = partial_instance(gang, candidates) or core
         seats = dict(zip(candidates, _new_seats(gang, candidates), strict=True))
         if isinstance(core, list):
             gang.wishes = [list(seats.values())] + [[seats[member] for member in core]] * (len(core) < len(seats))
@@ -99,6 +112,8 @@ class PodGangs:
     def _keep_whole(
         self, gang: Gang, spec: GangSpec, roll: Roll, candidates: list[Member], needed: int, now: float
     ) -> None:
+        if gang.held and self._previous_run(roll):
+            candidates = []  # A seat that changed hands now would find its room taken, and lose its node.
         self.seating.fill(gang, candidates)
         lost = [seat for seat in gang.seats.values() if self.seating.is_lost(seat)]
         self._reservations.drop(gang, *lost[max(len(lost) - (len(gang.seats) - needed), 0) :])
@@ -115,19 +130,21 @@ class PodGangs:
             return
         spare, missing = unseated(gang, candidates), needed - len(gang.seats)
         wanted = [s for s in unplaced if s.request and (s.member or s.expected or now < gang.repair_deadline)]
-        if 0 < missing <= len(spare):
-            wanted += _new_seats(gang, spare[:missing])
+        partial = partial_instance(gang, (*roll.running, *candidates)) if missing > 0 and not gang.finished else ""
+        if missing > 0 and not partial and isinstance(joining := core_of(spare, missing, Counter()), list):
+            wanted += _new_seats(gang, joining)
         if wanted:
             gang.wishes = [wanted]
             return
         if spare and gang.state is State.CREATED:
             gang.wishes, gang.optional = _fewer_and_fewer(_new_seats(gang, spare)), True
         elif absent := sum(self.seating.is_lost(s) and not s.expected for s in gang.seats.values()) + max(missing, 0):
-            text = f"waits for {absent:,} of its {needed:,} pods to be replaced"
+            text = partial or f"waits for {absent:,} of its {needed:,} pods to be replaced"
             gang.verdict = NO_VERDICT if gang.state is State.CREATED else _incomplete(text, roll)
         else:
             gang.verdict = _refused(roll) or NO_VERDICT
-        self._bind_seated(gang, roll, now)
+        if not (gang.held and missing > 0):
+            self._bind_seated(gang, roll, now)
 
     def _renew_reservations(self, gang: Gang, spec: GangSpec, roll: Roll, now: float) -> None:
         # An empty seat of a restored plan is taken to be like the last member, which is a worker if any is.
@@ -183,7 +200,7 @@ class PodGangs:
             if verdict or self._lacks_a_pod(gang, now) or not all(seat.node for seat in gang.seats.values()):
                 return
             gang.enter(State.PREPARED, now)
-            gang.moving, gang.unsettled_since = False, now
+            gang.moving, gang.held, gang.unsettled_since = False, False, now
             gang.wake_by(now + BIND_SECONDS, now)
         ready = [(s, m) for s in gang.seats.values() if s.booking and (m := s.member) and m.retry_at <= now]
         # A pod that was refused before goes first and alone, so that the others are not bound and deleted in a loop.
@@ -194,11 +211,17 @@ class PodGangs:
             self._bind(gang, member, self._reservations.hand_over(gang, seat, member))
 
     def _previous_run(self, roll: Roll) -> Verdict | None:
-        """A pod on a node that is gone or unreachable may never finish terminating, so it does not count."""
-        books = (self._nodes.get(member.node) for member in roll.leaving)
-        if count := sum(all(taint.key != UNREACHABLE_KEY for taint in b.node.taints) for b in books if b):
+        if count := roll.terminating(self._nodes):
             return Verdict(Obstacle.INCOMPLETE, f"waits for its previous run: {count:,} of those pods are terminating")
         return None
+
+
+def _with_whole_instances(gang: Gang, spec: GangSpec, roll: Roll) -> GangSpec:
+    """Whatever size was declared, no pod of an instance is optional."""
+    if not gang.instances:
+        return spec
+    least = sum(need.pods for need in gang.instances.values()) + sum(not member.instance for member in roll.running)
+    return replace(spec, minimum=max(spec.minimum, least))
 
 
 def _head_start(gang: Gang, spec: GangSpec, roll: Roll, now: float) -> int:

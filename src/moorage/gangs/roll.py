@@ -3,10 +3,12 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 
 from moorage.gangs.gang import Gang, Member, Verdict
 from moorage.model.gangs import Declaration, GangSpec, Obstacle
+from moorage.model.rules import UNREACHABLE_KEY
+from moorage.placement.books import NodeBook
 
 Disagreement = Callable[[Declaration, Declaration], str]
 _DIGITS = re.compile(r"([0-9]{1,18})")
@@ -52,6 +54,11 @@ class Roll:
             member.verdict = verdict
         self.pending = [member for member in self.pending if member.declaration.spec == spec]
 
+    def terminating(self, nodes: Mapping[str, NodeBook]) -> int:
+        """A pod on a node that is gone or unreachable may never finish terminating, so it does not count."""
+        books = (nodes.get(member.node) for member in self.leaving)
+        return sum(all(taint.key != UNREACHABLE_KEY for taint in book.node.taints) for book in books if book)
+
     def finished_siblings(self) -> int:
         """Succeeded pods whose owner is still at work. Any others belong to an earlier run."""
         owners = {member.owner for member in (*self.running, *self.pending)} - {""} if self.succeeded else ()
@@ -75,18 +82,28 @@ def ranks_for(members: Sequence[Member], taken: Collection[int]) -> list[int]:
 
 
 def core_of(members: Sequence[Member], needed: int, role_minimums: Counter[str]) -> list[Member] | str:
-    """The first members that make up the minimum, or what is missing."""
+    """Every instance's members, and the first others that make up the minimum, or what is missing."""
     owed = role_minimums.copy()
     first: list[Member] = []
     rest: list[Member] = []
     for member in members:
-        (first if owed[member.declaration.role] > 0 else rest).append(member)
-        owed[member.declaration.role] -= 1
+        owed[member.declaration.role] -= bool(member.instance)
+    for member in members:
+        (first if member.instance or owed[member.declaration.role] > 0 else rest).append(member)
+        owed[member.declaration.role] -= not member.instance
     for role, missing in (+owed).items():
         return f"has {role_minimums[role] - missing:,} of the {role_minimums[role]:,} pods that its role {role} needs"
     if len(members) < needed:
         return f"has {len(members):,} of the {needed:,} pods that it needs"
     return first + rest[: max(needed - len(first), 0)]
+
+
+def partial_instance(gang: Gang, members: Iterable[Member]) -> str:
+    """What is missing, if these are only some of an instance's pods."""
+    for name, count in Counter(member.instance for member in members if member.instance).items():
+        if count < (pods := gang.instances[name].pods):
+            return f"has {count:,} of the {pods:,} pods of the Instance {name}, which must all be in this gang"
+    return ""
 
 
 def _natural(name: str) -> list[str | int]:

@@ -1,7 +1,7 @@
 """A gang as its object records it."""
 
 from moorage.gangs.gang import Gang, Seat
-from moorage.model.gangs import GangStatus, SavedSeat
+from moorage.model.gangs import GangStatus, Legacy, SavedSeat
 from moorage.placement.ledger import Ledger
 
 
@@ -12,6 +12,9 @@ def status_of(gang: Gang, ledger: Ledger) -> GangStatus:
         values = {ledger.nodes[seat.node].node.labels.get(level.key, "") for seat in placed}
         if len(values) == 1 and "" not in values:
             domains[level.key] = values.pop()
+    seats, legacy = [seat for _, seat in sorted(gang.seats.items())], None
+    if gang.instances and gang.spec and seats:
+        legacy = Legacy(dict(gang.instances), gang.spec, tuple(seat.request for seat in seats))
     return GangStatus(
         state=gang.state,
         obstacle=gang.verdict.obstacle,
@@ -20,10 +23,8 @@ def status_of(gang: Gang, ledger: Ledger) -> GangStatus:
         placed=len(placed),
         finished=gang.finished,
         domains=domains,
-        seats=tuple(
-            SavedSeat(rank, seat.node, seat.pod, seat.devices if seat.booking else ())
-            for rank, seat in sorted(gang.seats.items())
-        ),
+        seats=tuple(SavedSeat(s.rank, s.node, s.pod, s.devices if s.booking or legacy else ()) for s in seats),
+        legacy=legacy,
         unsettled_since=gang.unsettled_since,
         attempts=gang.attempts,
         waited_ms=round(gang.waited_ms, 3),

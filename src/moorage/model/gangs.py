@@ -100,6 +100,13 @@ class GangSpec(Struct, frozen=True, kw_only=True):
     lease: str = ""  # A placement group ends when this Lease is no longer renewed.
 
 
+class InstanceNeed(Struct, frozen=True):
+    """The Instance that a pod's label names, and how many pods must be placed together for it."""
+
+    name: str
+    pods: int = 0  # 0 while it is missing or invalid.
+
+
 class Declaration(Struct, frozen=True, kw_only=True):
     """What one pod says about its gang. With no spec, problem or awaited object, it joins a placement group."""
 
@@ -109,6 +116,7 @@ class Declaration(Struct, frozen=True, kw_only=True):
     rank: int | None = None
     role: str = ""
     bundle: int | None = None
+    instance: InstanceNeed | None = None
     problem: str = ""  # What is wrong with it, naming the field.
     awaited: str = ""  # Why it cannot be known yet: "the PodGroup train does not exist".
 
@@ -141,6 +149,14 @@ class SavedSeat(Struct, frozen=True, gc=False):
     devices: tuple[int, ...] = ()  # Their indexes, ask by ask.
 
 
+class Legacy(Struct, frozen=True):
+    """What a new leader needs to keep an instance's room while there is no pod to learn it from."""
+
+    instances: Mapping[str, InstanceNeed]
+    spec: GangSpec
+    requests: tuple[Request | None, ...]  # Seat by seat.
+
+
 class GangStatus(Struct, frozen=True, kw_only=True):
     """What a Gang object records. Times are seconds since 1970."""
 
@@ -152,6 +168,7 @@ class GangStatus(Struct, frozen=True, kw_only=True):
     finished: int = 0
     domains: Mapping[str, str] = {}  # For each level above the node at which all of it lies in one domain.
     seats: tuple[SavedSeat, ...] = ()
+    legacy: Legacy | None = None
     unsettled_since: float | None = None  # When it became PREPARED or RESCHEDULING.
     attempts: int = 0
     waited_ms: float = 0  # From when the scheduler first saw it to its first plan.

@@ -1,4 +1,4 @@
-"""The answer to `moorage why`: where one pod or gang stands, worked out by the scheduler's own engine."""
+"""The answer to `moorage why`: where one pod, gang or instance stands, worked out by the scheduler's own engine."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from moorage.dialects import objects, writes
 from moorage.dialects.gangs import gang_named
 from moorage.dialects.handover import outline_of
+from moorage.dialects.instances.members import instance_name
 from moorage.dialects.pods import read_booking
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Gang, Member
@@ -17,11 +18,13 @@ from moorage.placement.reasons import Reason, explain
 from moorage.placement.steps import finish
 from moorage.scheduler.cluster import PendingPod
 from moorage.scheduler.gangs.verdicts import waiting_of
+from moorage.scheduler.instance_views import InstanceDiagnosis, explain_instance
 from moorage.scheduler.overview import GangView, gang_view
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.snapshot import Snapshot, take_snapshot
 
 _AWAITS_ITS_TURN = "awaits its turn. If that lasts, check that `moorage scheduler` is running."
+_NO_INSTANCE = "does not exist, or may not be listed"
 _STATES = {
     writes.INVALID_REQUEST: "invalid",
     writes.UNSCHEDULABLE: "unschedulable",
@@ -50,6 +53,7 @@ class Diagnosis(Struct, kw_only=True, rename="camel"):
     reasons: tuple[Reason, ...] = ()
     nearest_miss: str | None = None
     gang: GangView | None = None
+    instance: InstanceDiagnosis | None = None
 
 
 class GangDiagnosis(Struct, kw_only=True):
@@ -64,6 +68,12 @@ async def diagnose(client: Client, namespace: str, name: str, settings: Settings
         raise KubeError(f"there is no pod {name} in the namespace {namespace}. Use -n to name another.") from None
     title = f"{namespace}/{name}"
     if settled := _without_the_engine(title, pod, settings):
+        if settled.state == "bound" and (instance := instance_name(pod.metadata)):
+            snapshot = await take_snapshot(client, settings)
+            if (namespace, instance) in snapshot.instances:
+                settled.instance = await explain_instance(client, snapshot, (namespace, instance))
+            else:
+                settled.summary += f" It cannot start, because the Instance {instance} {_NO_INSTANCE}."
         return settled
     snapshot = await take_snapshot(client, settings)
     cluster = snapshot.cluster
@@ -110,6 +120,15 @@ async def diagnose_gang(client: Client, namespace: str, name: str, settings: Set
     else:
         summary = f"fits and {_AWAITS_ITS_TURN}"
     return GangDiagnosis(summary=f"{gang.title} {summary}", gang=replace(view, message=gang.verdict.message))
+
+
+async def diagnose_instance(client: Client, namespace: str, name: str, settings: Settings) -> InstanceDiagnosis:
+    snapshot = await take_snapshot(client, settings)
+    if (key := (namespace, name)) not in snapshot.instances:
+        pods = len(snapshot.members.get(key, ()))
+        cure = f"Pods that wait for it: {pods:,}" if pods else "`moorage status` lists the instances"
+        raise KubeError(f"the Instance {name} in the namespace {namespace} {_NO_INSTANCE}. {cure}.")
+    return await explain_instance(client, snapshot, key)
 
 
 def _diagnose_member(snapshot: Snapshot, pod: PendingPod, gang: Gang, member: Member) -> Diagnosis:

@@ -12,6 +12,7 @@ from moorage.model.gangs import State
 from moorage.model.nodes import CPU, MEMORY, MIB
 from moorage.placement.books import DeviceBook, NodeBook
 from moorage.placement.ledger import Ledger
+from moorage.scheduler.instance_views import InstanceView, instance_views
 from moorage.scheduler.snapshot import Snapshot
 
 
@@ -66,6 +67,7 @@ class Overview(Struct, kw_only=True, rename="camel"):
     devices_allocated: float
     nodes: list[NodeView]
     gangs: list[GangView]
+    instances: list[InstanceView]
     waiting: list[WaitingPod]
     faults: list[str]
 
@@ -83,6 +85,7 @@ def overview(snapshot: Snapshot) -> Overview:
             for key, gang in sorted(cluster.keeper.gangs.items())
             if (record := cluster.records.stored.get(key))
         ],
+        instances=instance_views(snapshot),
         waiting=[
             WaitingPod(str(pod.ref), *((pod.shown.reason, pod.shown.message) if pod.shown else ("", "not tried yet")))
             for pod in sorted(cluster.pending.values(), key=lambda pod: pod.order)

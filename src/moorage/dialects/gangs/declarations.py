@@ -3,24 +3,34 @@
 import functools
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from moorage.dialects import objects
-from moorage.dialects.gangs import coscheduling, jobs, jobset, kueue, leaderworkerset, native, volcano
+from moorage.dialects.gangs import coscheduling, instances, jobs, jobset, kueue, leaderworkerset, native, volcano
 from moorage.dialects.gangs.claims import Claim
 from moorage.dialects.gangs.owners import OwnerKey, OwnerKind, Owners
 from moorage.dialects.gangs.ranks import read_rank_and_role
 from moorage.dialects.gangs.topologies import read_topology
 from moorage.dialects.gangs.values import CACHED, derived_name, marked, read_size, whole_number
+from moorage.dialects.instances.keys import INSTANCE
 from moorage.model.errors import InvalidInput
-from moorage.model.gangs import Declaration, GangSpec, Topology
+from moorage.model.gangs import Declaration, GangSpec, InstanceNeed, Topology
 
 OWNER_KINDS: tuple[OwnerKind, ...] = (jobs.KIND, volcano.KIND, coscheduling.KIND, jobset.KIND, leaderworkerset.KIND)
 
 # In order of precedence, after Moorage's own.
-_READERS = (volcano.read, coscheduling.read, kueue.read, leaderworkerset.read, jobset.read, jobs.read)
-_KEY_READERS = (volcano.owner_key, coscheduling.owner_key, leaderworkerset.owner_key, jobset.owner_key, jobs.owner_key)
+_READERS = (volcano.read, coscheduling.read, kueue.read, leaderworkerset.read, jobset.read, instances.read, jobs.read)
+_KEY_READERS = (
+    volcano.owner_key,
+    coscheduling.owner_key,
+    leaderworkerset.owner_key,
+    jobset.owner_key,
+    instances.owner_key,
+    jobs.owner_key,
+)
 
 _EITHER = frozenset((native.BUNDLE, kueue.GROUP, jobs.COMPLETION_INDEX))
-_LABELS = _EITHER | {native.GANG, coscheduling.GROUP, leaderworkerset.NAME, jobset.NAME}
+_LABELS = _EITHER | {native.GANG, coscheduling.GROUP, leaderworkerset.NAME, jobset.NAME, INSTANCE}
 _ANNOTATIONS = _EITHER | {native.SIZE, native.TOPOLOGY, volcano.GROUP, volcano.OTHER_GROUP}
 _NO_TOPOLOGY = Topology()
 
@@ -45,9 +55,28 @@ def declare(pod: objects.Pod, owners: Owners) -> Declaration | None:
     else:
         gang, source = claims[0].gang, claims[0].source
     try:
-        return _declare(metadata, claims, gang, source)
+        declaration = _declare(metadata, claims, gang, source)
     except InvalidInput as error:
-        return Declaration(gang=gang, source=source, problem=str(error))
+        declaration = Declaration(gang=gang, source=source, problem=str(error))
+    if declaration and (instance := instances.read(metadata, owners)):
+        return _in_instance(declaration, metadata.labels[INSTANCE], instance)
+    return declaration
+
+
+def _in_instance(declaration: Declaration, name: str, instance: Claim) -> Declaration:
+    """Whichever format names its gang, a pod is not placed for an Instance that could not start."""
+    spec, pods, problem = declaration.spec, instance.minimum, declaration.problem or instance.size_problem
+    if spec and pods and spec.leader_first and spec.minimum < pods:
+        problem = (
+            f"the Instance {name} has spec.pods {pods:,}, but its group has only {spec.minimum:,}. Make them agree."
+        )
+    elif spec and pods and declaration.gang == instance.gang and spec.minimum > pods:
+        problem = (
+            f"{native.SIZE} is {spec.minimum:,}, but the Instance {name} has spec.pods {pods:,}. Remove the annotation."
+        )
+    awaited = "" if problem else instance.awaited or declaration.awaited
+    spec = None if problem or awaited else spec
+    return replace(declaration, spec=spec, problem=problem, awaited=awaited, instance=InstanceNeed(name, pods))
 
 
 def _is_plain(metadata: objects.Metadata) -> bool:
@@ -81,7 +110,7 @@ def _declare(metadata: objects.Metadata, claims: Sequence[Claim], gang: str, sou
     if sizer.awaited:
         return Declaration(gang=gang, source=source, rank=rank, role=role, awaited=sizer.awaited)
     spec = _spec(metadata.annotations, claims, sizer)
-    if not labelled and spec.minimum == 1 and spec.topology == _NO_TOPOLOGY:
+    if not (labelled or metadata.labels.get(INSTANCE)) and spec.minimum == 1 and spec.topology == _NO_TOPOLOGY:
         return None
     return Declaration(gang=gang, source=source, spec=spec, rank=rank, role=role, bundle=bundle)
 

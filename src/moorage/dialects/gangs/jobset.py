@@ -5,11 +5,12 @@ from collections.abc import Hashable
 from msgspec import Raw, Struct, field
 
 from moorage.dialects import objects
-from moorage.dialects.gangs import jobs, kueue, native
+from moorage.dialects.gangs import instances, jobs, kueue, native
 from moorage.dialects.gangs.claims import Claim
 from moorage.dialects.gangs.owners import Fault, OwnerKey, OwnerKind, Owners
 from moorage.dialects.gangs.topologies import shared_annotations
 from moorage.dialects.gangs.values import derived_name, marked, read_level_key, whole_number
+from moorage.dialects.instances.keys import INSTANCE
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import Level, Strategy
 
@@ -84,8 +85,12 @@ def _distil(jobset: JobSet) -> _Facts:
     in_order = policy is not None and policy.startup_policy_order == "InOrder"
     staged = in_order or any(job.depends_on for job in replicated)
     parts: dict[Hashable, list[_ReplicatedJob]] = {}
+    by_instance: dict[str, Hashable] = {}
     for job in replicated:
-        parts.setdefault(job.name if staged else _kinship(jobset, job), []).append(job)
+        kinship = _kinship(jobset, job)
+        if instance := job.template.spec.template.metadata.labels.get(INSTANCE):
+            kinship = by_instance.setdefault(instance, kinship)  # An instance lies in one gang.
+        parts.setdefault(job.name if staged else kinship, []).append(job)
     places: dict[str, _Place] = {}
     for members in parts.values():
         places |= _places(members, members[0].name if len(parts) > 1 else "")
@@ -184,7 +189,7 @@ def _named(metadata: objects.Metadata, name: str, uid: str, part: str) -> Claim:
 
 
 def _one_job(metadata: objects.Metadata, owners: Owners) -> Claim | None:
-    if (claim := jobs.read(metadata, owners)) is not None:
+    if (claim := instances.read(metadata, owners) or jobs.read(metadata, owners)) is not None:
         _keep_jobs_apart(claim, metadata, 0)
     return claim
 

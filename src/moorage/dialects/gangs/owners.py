@@ -15,18 +15,21 @@ class OwnerKey(NamedTuple):
     name: str
 
 
-class OwnerKind(Struct, frozen=True, kw_only=True):
+class OwnerName(Struct, frozen=True, kw_only=True):
     noun: str  # For people, and unique.
     group: str
     version: str
     plural: str
+
+    def key(self, namespace: str, name: str) -> OwnerKey:
+        return OwnerKey(self.noun, namespace, name)
+
+
+class OwnerKind(OwnerName, frozen=True, kw_only=True):
     type: type[Any]  # A wire Struct with `metadata`.
     # Gives facts that compare by value, or None if no gang depends on the object.
     distil: Callable[..., object]
     reads_requests: bool = False  # `distil` takes the catalog after the object.
-
-    def key(self, namespace: str, name: str) -> OwnerKey:
-        return OwnerKey(self.noun, namespace, name)
 
 
 class Fault(Struct, frozen=True):
@@ -39,7 +42,7 @@ class Owners:
     """Each change returns the object's key if declarations that depend on it must be read again."""
 
     def __init__(
-        self, installed: Callable[[OwnerKind], bool] = lambda kind: True, catalog: Catalog = DEFAULT_CATALOG
+        self, installed: Callable[[OwnerName], bool] = lambda kind: True, catalog: Catalog = DEFAULT_CATALOG
     ) -> None:
         self._catalog = catalog
         self.installed = installed
@@ -61,7 +64,7 @@ class Owners:
     def facts(self, key: OwnerKey) -> object:
         return self._facts.get(key)
 
-    def absence(self, kind: OwnerKind, name: str) -> str:
+    def absence(self, kind: OwnerName, name: str) -> str:
         """Why there are no facts about an object."""
         if self.installed(kind):
             return f"the {kind.noun} {name} does not exist"

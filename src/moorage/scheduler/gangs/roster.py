@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from moorage.dialects import objects
 from moorage.dialects.catalog import Catalog
 from moorage.dialects.gang_objects import SEAT
-from moorage.dialects.gangs import OwnerKey, OwnerKind, Owners, declare, owner_keys
+from moorage.dialects.gangs import OwnerKey, OwnerKind, Owners, declare, instances, owner_keys
+from moorage.dialects.instances.members import instance_name
 from moorage.dialects.quotas import account_of
 from moorage.gangs.gang import Gang, Member, Order
 from moorage.gangs.keeper import Keeper
@@ -32,8 +33,8 @@ class Roster:
         self, keeper: Keeper, now: Callable[[], float], catalog: Catalog, on_rerouted: Callable[[str], None]
     ) -> None:
         """`on_rerouted` hears of each pod that joins or leaves a gang."""
-        self._installed: dict[OwnerKind, bool] = {}
-        self.owners = Owners(lambda kind: self._installed.get(kind, False), catalog)
+        self._installed: dict[str, bool] = {}
+        self.owners = Owners(lambda kind: self._installed.get(kind.noun, False), catalog)
         self._keeper = keeper
         self._now = now
         self._on_rerouted = on_rerouted
@@ -95,15 +96,24 @@ class Roster:
             self._touch(entry)
 
     def owner_changed(self, key: OwnerKey | None) -> None:
-        for uid in list(self._dependants.get(key, ())) if key else ():
+        if key is None:
+            return
+        if key.kind == instances.NAME.noun:
+            facts = self.owners.facts(key)
+            ended = facts.ended if isinstance(facts, instances.Facts) else None
+            self._keeper.succession.see_instance((key.namespace, key.name), ended=ended)
+        for uid in list(self._dependants.get(key, ())):
             self._declare(self._entries[uid])
+
+    def apply_owner(self, kind: OwnerKind, obj: object) -> None:
+        self.owner_changed(self.owners.apply(kind, obj))
 
     def unreadable_owner(self, kind: OwnerKind, ref: Ref, _raw: bytes, error: str) -> None:
         self.owner_changed(self.owners.unreadable(kind, ref.namespace, ref.name, error))
 
     def set_installed(self, kind: OwnerKind, installed: bool) -> None:
-        if self._installed.get(kind, False) != installed:
-            self._installed[kind] = installed
+        if self._installed.get(kind.noun, False) != installed:
+            self._installed[kind.noun] = installed
             for entry in list(self._entries.values()):
                 self._declare(entry)
 
@@ -129,6 +139,7 @@ class Roster:
             self._move(entry, None)
         elif declaration != member.declaration or not was_in_gang:
             member.declaration = declaration
+            member.instance = (declaration.instance and instance_name(entry.pod.metadata)) or ""
             self._move(entry, self._keeper.gang((entry.pod.metadata.namespace, declaration.gang)))
         if was_in_gang != (declaration is not None):
             self._on_rerouted(member.uid)

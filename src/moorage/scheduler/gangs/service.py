@@ -9,15 +9,16 @@ from typing import Any
 
 from moorage.dialects import writes
 from moorage.dialects.gang_objects import GangObject
-from moorage.dialects.gangs import OWNER_KINDS, OwnerKind
+from moorage.dialects.gangs import OwnerKind
 from moorage.gangs.gang import Effects, Gang, Member
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError, BadConfig, Unreachable
 from moorage.kube.informer import Informer
-from moorage.kube.resources import EVENTS, GANGS, PODS, Ref, Resource
+from moorage.kube.resources import EVENTS, GANGS, PODS, Ref
 from moorage.model.requests import Booking
 from moorage.scheduler.cluster import Cluster, PendingPod
 from moorage.scheduler.gangs.creators import Creators
+from moorage.scheduler.gangs.owners import WATCHED_KINDS, resource_of
 from moorage.scheduler.gangs.verdicts import same_cause, waiting_of
 from moorage.scheduler.gangs.writer import Writer
 from moorage.scheduler.reporter import Reporter
@@ -57,7 +58,7 @@ class GangService(Effects):
             optional=True,
             on_listed=self._cluster.keeper.set_can_save,
         )
-        return [gangs, *map(self._owner_informer, OWNER_KINDS)]
+        return [gangs, *map(self._owner_informer, WATCHED_KINDS)]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -96,7 +97,7 @@ class GangService(Effects):
             self._client,
             resource_of(kind),
             type=kind.type,
-            on_change=lambda obj: roster.owner_changed(roster.owners.apply(kind, obj)),
+            on_change=partial(roster.apply_owner, kind),
             on_delete=lambda ref: roster.owner_changed(roster.owners.remove(kind, ref.namespace, ref.name)),
             on_unreadable=partial(roster.unreadable_owner, kind),
             optional=True,
@@ -145,7 +146,3 @@ class GangService(Effects):
                     log.warning("cannot delete pod %s: %s", pod, error, extra={"pod": str(pod)})
                     await self._client.clock.sleep(_RETRY_SECONDS)
                     self._evictions.put_nowait((pod, why))
-
-
-def resource_of(kind: OwnerKind) -> Resource:
-    return Resource(kind.group, kind.version, kind.plural, namespaced=True)

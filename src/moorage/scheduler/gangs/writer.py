@@ -48,8 +48,7 @@ class Writer:
         if (gang.revision != gang.saved_revision or new_state or not record) and gang.key not in self._failing:
             self.write_soon(gang.key)
         else:
-            self._news[gang.key] = None
-            self._has_news.set()
+            self._write_later(gang.key)
 
     def write_soon(self, key: Key) -> None:
         self._news.pop(key, None)
@@ -91,6 +90,9 @@ class Writer:
             self._on_refused(gang, str(error))
         self._failing.add(key)
         self._due.discard(key)
+        self._write_later(key)
+
+    def _write_later(self, key: Key) -> None:
         self._news[key] = None
         self._has_news.set()
 
@@ -99,8 +101,10 @@ class Writer:
         gang, record = keeper.gangs.get(key), records.stored.get(key)
         if not keeper.can_save:
             return
-        if gang is None or not (gang.group_uid or gang.moving or _source(gang)):
-            if record:
+        if gang is None or not (gang.outlives_its_pods or _source(gang)):
+            if keeper.succession.is_passing_on(key):
+                self._write_later(key)
+            elif record:
                 with contextlib.suppress(NotFound, Conflict):
                     await self._client.delete(GANGS, name, namespace=namespace, uid=record.uid)
                 records.remove(Ref(*key, record.uid))
