@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from moorage.kube.resources import GANGS, NODES, PODS
+from moorage.kube.resources import GANGS, INSTANCES, NODES, PODS
 from tests.support.gangs import (
     HOST,
     IN_ONE_RACK,
@@ -21,6 +21,7 @@ from tests.support.gangs import (
     tenant,
     terminating,
 )
+from tests.support.instance_gangs import instance
 from tests.support.manifests import pod
 from tests.support.world import simulated
 
@@ -86,11 +87,38 @@ class Users:
             self.world.add(*(owned(build()) for _ in range(size - len(self.pods(name)))))
 
 
-@pytest.mark.parametrize("seed", range(12))
+class InstanceUsers(Users):
+    """Each gang is an instance, whose owner may answer a loss by replacing every pod, under a new gang name."""
+
+    def new_gang(self):
+        name, size, ask = f"i{next(self.serial)}", self.rng.randint(1, 3), self.ask()
+        self.world.api.put(INSTANCES, instance(name, size, ask[0]))
+        fields = {"labels": {"moorage.dev/instance": name}, "annotations": {"moorage.dev/repair-seconds": "20"}}
+        self.run(name, size, ask, fields)
+
+    def run(self, name, size, ask, fields):
+        def build():
+            return member(name, f"{name}-{next(self.serial)}", size, *ask, topology=IN_ONE_RACK, **fields)
+
+        build.again = lambda: self.run(f"g{next(self.serial)}", size, ask, fields)
+        self.gangs[name] = (size, build)
+
+    def lose_pod(self):
+        if not self.gangs or self.rng.random() < 0.3:
+            super().lose_pod()
+            return
+        name = self.rng.choice(list(self.gangs))
+        for each in self.pods(name):
+            self.world.edit(PODS, each["metadata"]["name"], "metadata", deletionTimestamp="2026-01-01T00:00:00Z")
+        if self.rng.random() < 0.5:
+            self.gangs.pop(name)[1].again()
+
+
+@pytest.mark.parametrize(("kind", "seed"), [*((Users, n) for n in range(12)), *((InstanceUsers, n) for n in (0, 33))])
 @simulated
-async def test_gangs_settle_whole_or_broken_and_leave_nothing_behind(world, seed, caplog):
+async def test_gangs_settle_whole_or_broken_and_leave_nothing_behind(world, kind, seed, caplog):
     rng = random.Random(seed)
-    users = Users(world, rng)
+    users = kind(world, rng)
     world.audit_every_change()
     leader = await world.start()
     acts = [users.new_gang, users.new_group, users.new_pod, users.end_something, users.lose_pod, users.toggle_node]

@@ -4,7 +4,7 @@ from moorage.dialects.gangs import jobset
 from moorage.kube.resources import GANGS, INSTANCES, NODES, PODS
 from moorage.model.instances import Phase
 from moorage.scheduler.gangs.owners import resource_of
-from tests.support.gangs import RACK, rack, remove, succeed
+from tests.support.gangs import RACK, owned, rack, remove, succeed, terminating
 from tests.support.instance_gangs import instance, ranked, set_phase
 from tests.support.manifests import pod
 from tests.support.world import simulated
@@ -220,3 +220,19 @@ async def test_a_rack_that_lost_a_node_is_repaired_or_given_up(world, owner, spa
     await world.pass_time(3 if spare else 300)
     nodes = list(map(world.node_of, names(owner(1))))
     assert nodes == [kept, "a-n2"] if spare else sorted(nodes) == ["b-n0", "b-n1"]
+
+
+@pytest.mark.parametrize("owner", [stateful_set, job_set])
+@simulated
+async def test_an_instance_that_gives_up_its_rack_is_not_drawn_back_to_it(world, owner):
+    old, new = (list(map(owned, owner(run, annotations={"moorage.dev/repair-seconds": "30"}))) for run in (0, 1))
+    await running(world, old)
+    world.edit(NODES, world.node_of(names(old)[1]), "spec", unschedulable=True)
+    remove(world, names(old)[1])
+    world.add(old[1])
+    await world.until(lambda: terminating(world))
+    await world.pass_time(2)
+    remove(world, *names(old))
+    await world.pass_time(2)
+    world.add(*new)
+    assert {await world.bound(name, within=3) for name in names(new)} == {"b-n0", "b-n1"}

@@ -23,7 +23,8 @@ class Seating:
             if seat.member and seat.member.succeeded:
                 gang.finished += 1
                 self._reservations.drop(gang, seat)
-            elif seat.member and seat.member.node:
+            elif seat.member and seat.member.node and (seat.member.active or seat.member.node == seat.node):
+                # A pod that is leaving must not draw its seat back to a domain which the gang has given up.
                 self._occupy(gang, seat, seat.member)
         strangers = in_rank_order(unseated(gang, roll.running))
         for seat, member in self._pair(gang, strangers):
