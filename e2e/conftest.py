@@ -2,7 +2,9 @@ import pytest
 
 from e2e.rig import cgroups
 from e2e.rig.cluster import running_cluster
+from e2e.rig.instances import Assembler
 from e2e.rig.services import start_scheduler
+from moorage.kube.resources import GANGS, INSTANCES, PODS
 
 pytest.register_assert_rewrite("e2e.probe")
 
@@ -14,15 +16,33 @@ def pytest_report_header():
 @pytest.fixture(scope="session")
 def control_plane():
     with running_cluster() as cluster:
-        start_scheduler(cluster)
-        yield cluster
+        assembler = Assembler(cluster)
+        start_scheduler(cluster, *assembler.webhook_flags)
+        yield cluster, assembler
 
 
 @pytest.fixture
 def cluster(control_plane):
     """With no nodes and no pods."""
-    yield control_plane
+    cluster, _ = control_plane
+    yield cluster
     # pytest shows this only after a failure.
-    print(control_plane.kubectl("get", "pods", "--output=wide"))
-    print(control_plane.kubectl("get", "events", "--field-selector=type=Warning"))
-    control_plane.clear()
+    print(cluster.kubectl("get", "pods", "--output=wide"))
+    print(cluster.kubectl("get", "events", "--field-selector=type=Warning"))
+    cluster.clear()
+
+
+@pytest.fixture
+def assembler(control_plane, cluster):
+    """Running. Instances and the owners of their pods are removed after the test."""
+    _, assembler = control_plane
+    assembler.start()
+    yield assembler
+    print(cluster.kubectl("get", "instances,gangs,pods", "--output=wide"))
+    for name in (each["metadata"]["name"] for each in cluster.all(PODS)):
+        print(f"--- {name}\n{cluster.logs(name)}")
+    assembler.process.stop()
+    cluster.kubectl("delete", "jobs,statefulsets", "--all")
+    cluster.remove(INSTANCES)
+    cluster.remove(PODS)
+    cluster.until(lambda: not cluster.all(PODS) and not cluster.all(GANGS))

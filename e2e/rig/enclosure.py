@@ -44,6 +44,11 @@ def run_directory() -> Path:
     return Path(os.environ[_DIRECTORY_VARIABLE])
 
 
+def shared_directory() -> Path:
+    """Every node can write to it, as to a network file system."""
+    return run_directory() / "shared"
+
+
 def run_cgroup() -> Cgroup:
     return Cgroup.home().child(run_directory().name)
 
@@ -77,6 +82,7 @@ def _be_process_one(command: Sequence[str]) -> int:
     run(*ip, "address", "add", f"{GATEWAY}/24", "dev", BRIDGE)
     run(*ip, "link", "set", BRIDGE, "up")
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")  # This namespace has its own.
+    shared_directory().mkdir()
     threading.Thread(target=_end_with_launcher, daemon=True).start()
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     while True:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from e2e.rig import cgroups
+from e2e.rig.enclosure import shared_directory
 from e2e.rig.tools import run
 from moorage.sandbox.binaries import cache_directory
 
@@ -27,7 +28,8 @@ def _mount(*arguments: str | Path) -> None:
 
 
 def _mount_files(directory: Path) -> None:
-    _mount("--bind", directory, directory)
+    for writable in (directory, shared_directory()):
+        _mount("--bind", writable, writable)
     needed = {Path(path).resolve() for path in (Path.cwd(), sys.prefix, sys.base_prefix, cache_directory())}
     for name in ("lib", "log", "tmp"):
         hidden, own = Path("/var", name), directory / "var" / name

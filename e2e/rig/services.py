@@ -29,13 +29,13 @@ STAND_INS = (  # Each has its position as its minor number.
 )
 
 
-def start_scheduler(cluster: Cluster) -> None:
+def start_scheduler(cluster: Cluster, *flags: str) -> None:
     """With its webhook, which wires the limits."""
     authority = Authority(cluster.plane.directory / "webhook")
     pair, address = authority.server(), f"127.0.0.1:{free_port()}"
     cluster.install_crds()
     tls = ("--tls-cert-file", pair.cert_file, "--tls-key-file", pair.key_file)
-    cluster.start("--webhook-listen", address, *tls, "--wire-limits")
+    cluster.start("--webhook-listen", address, *tls, "--wire-limits", *flags)
     printed = moorage("webhook-config", "--url", f"https://{address}/webhook", "--ca-file", authority.ca_file)
     assert printed.returncode == 0, printed.stderr
     cluster.kubectl("apply", "--filename=-", stdin=printed.stdout)
