@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bench import engine, gangs, groups, hami, healing, machine, openb, packing, report, throughput
+from bench import assembly, engine, gangs, groups, hami, healing, machine, openb, packing, report, throughput
 from bench.findings import Findings
 from bench.suite import Sizes, Suite
 from moorage.cli.sandbox import BinariesDirectory
@@ -22,6 +22,7 @@ BENCHMARKS: dict[str, Callable[[Suite], Findings]] = {
     "gangs": gangs.run,
     "hami": hami.run,
     "healing": healing.run,
+    "assembly": assembly.run,
     "engine": engine.run,
     "packing": packing.run,
 }
@@ -40,6 +41,8 @@ def bench(
     seeds: Annotated[int, typer.Option(min=1, help="Arrival orders for each packing figure.")] = _FULL.seeds,
     gang_pods: Annotated[int, typer.Option(min=2, max=MAX_GANG_SIZE, help="Pods in the gang.")] = _FULL.gang_pods,
     group_count: Annotated[int, typer.Option("--groups", min=1, help="Placement groups in the burst.")] = _FULL.groups,
+    members: Annotated[int, typer.Option(min=16, max=MAX_GANG_SIZE, help="In the largest instance.")] = _FULL.members,
+    steady_seconds: Annotated[int, typer.Option(min=1, help="How long to count its writes.")] = _FULL.steady_seconds,
     rounds: Annotated[int, typer.Option(min=1, help="Time each subject this often, in turns, for a median.")] = 1,
     all_policies: Annotated[bool, typer.Option("--all-policies", help="Pack with binpack and spread too.")] = False,
     traces: Annotated[
@@ -66,6 +69,8 @@ def bench(
         seeds=seeds,
         gang_pods=gang_pods,
         groups=group_count,
+        members=members,
+        steady_seconds=steady_seconds,
     )
     suite = Suite(
         sizes, rounds=rounds, all_policies=all_policies, traces=traces, binaries=binaries, ray_python=ray_python

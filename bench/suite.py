@@ -25,6 +25,8 @@ class Sizes(Struct, frozen=True, kw_only=True):
     seeds: int = 10
     gang_pods: int = 1024
     groups: int = 200
+    members: int = 1000
+    steady_seconds: int = 30
 
 
 @dataclass(slots=True)

@@ -28,16 +28,16 @@ def parse_writes(metrics: str) -> Counter[str]:
 
 async def settled_writes(plane: ControlPlane) -> Counter[str]:
     """The counts once they stand still, since a scheduler may send its events well after its bindings."""
-    latest = await _scrape(plane)
+    latest = await count_writes(plane)
     for _ in range(_MOST_POLLS):
         await asyncio.sleep(_QUIET_SECONDS)
-        earlier, latest = latest, await _scrape(plane)
+        earlier, latest = latest, await count_writes(plane)
         if all(kind.endswith(" leases") for kind in latest - earlier):  # Renewals never end.
             break
     return latest
 
 
-async def _scrape(plane: ControlPlane) -> Counter[str]:
+async def count_writes(plane: ControlPlane) -> Counter[str]:
     async with (
         aiohttp.ClientSession(headers={"Authorization": f"Bearer {plane.credentials.token}"}) as http,
         http.get(f"{plane.server}/metrics", ssl=ssl.create_default_context(cafile=plane.credentials.ca_file)) as reply,

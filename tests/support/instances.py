@@ -19,7 +19,7 @@ def member(index, of="job", *, name=None, gpus=1, ip=None, labels=None, annotati
     """A running pod of an Indexed Job. Its address is from a range for documentation, and nothing calls it."""
     labels = {keys.INSTANCE: of, "batch.kubernetes.io/job-completion-index": str(index)} | (labels or {})
     status = {"phase": "Running", "podIP": ip or f"2001:db8::{index + 1:x}"}
-    spec.setdefault("nodeName", f"n{index}")
+    spec = {"nodeName": f"n{index}", "serviceAccountName": "default"} | spec
     return manifests.pod(name or f"{of}-{index}", gpus, labels=labels, annotations=annotations, status=status, **spec)
 
 
