@@ -264,3 +264,7 @@ async def test_a_status_of_a_later_version_is_left_alone_and_reported(world):
     world.edit(INSTANCES, "job", "status", version=1)
     await world.pass_time(60)
     assert (site.status().phase, [each.stops for each in launchers]) == ("Running", [0, 0])
+    world.edit(INSTANCES, "job", "status", version=2)
+    await world.pass_time(1)
+    world.edit(INSTANCES, "job", "status", version=1, phase="Invalid")
+    await world.until(lambda: not site.serving(), within=0.5)

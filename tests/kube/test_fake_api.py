@@ -64,6 +64,12 @@ async def test_status_is_written_apart_and_conditions_merge_by_type(client):
     assert "activeDeadlineSeconds" not in stored["spec"]
 
 
+async def test_a_selector_can_ask_whether_a_label_is_there(client):
+    await client.create(PODS, pod("p") | {"metadata": {"name": "p", "labels": {"example.com/a": "1"}}})
+    selectors = {"example.com/a": 1, "!example.com/a": 0, "example.com/a,!b": 1, "b": 0}
+    assert {each: len(await client.list(PODS, type=dict, label_selector=each)) for each in selectors} == selectors
+
+
 async def test_a_binding_sets_the_node_annotations_and_condition_once(client):
     await client.create(PODS, pod("p") | {"metadata": {"name": "p", "annotations": {"a": "old", "b": "kept"}}})
     await set_condition(client, type="PodScheduled", status="False", reason="Unschedulable")

@@ -104,9 +104,12 @@ class Steward:
                 self._warn("UnreadableStatus", f"is left alone: its {error}")
             self._unreadable = str(error)
         else:
-            if not (first or self._unreadable):
+            if self._unreadable:
+                self._unreadable = ""
+                for uid in self._lifecycle.members:
+                    self._around.reroute(uid)
+            elif not first:
                 self._announce(before, self.status)
-            self._unreadable = ""
         self.publish()
         self._wake_launchers()
         self.stir()
