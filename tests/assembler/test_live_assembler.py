@@ -12,19 +12,24 @@ import pytest
 from moorage.dialects.instances import keys
 from moorage.kube.resources import EVENTS, INSTANCES, PODS, Resource
 from moorage.sandbox.processes import free_port
+from tests.support.certificates import Authority
 from tests.support.instances import ascend_member, instance, member
 from tests.support.live import LiveCluster, moorage
 from tests.support.sandbox import wait_until
 
 ACCOUNTS = Resource("", "v1", "serviceaccounts", namespaced=True)
-OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Rig(LiveCluster):
-    def __init__(self, plane, config):
+    def __init__(self, plane, directory):
         super().__init__(plane)
         self.address = f"127.0.0.1:{free_port()}"
+        authority, config = Authority(directory), directory / "assembler.yaml"
+        config.write_text("heartbeatSeconds: 30\nsilenceSeconds: 300\n")
+        pair, trust = authority.server(), urllib.request.HTTPSHandler(context=authority.client_context())
+        self._launchers = urllib.request.build_opener(trust, urllib.request.ProxyHandler({}))
         flags = ["--kubeconfig", plane.kubeconfig, "--listen", self.address, "--config", config]
+        flags += ["--tls-cert-file", pair.cert_file, "--tls-key-file", pair.key_file]
         self.process = plane.processes.start("assembler", [sys.executable, "-m", "moorage", "assembler", *flags])
 
     def ask(self, path, token=None, body=None, headers=()):
@@ -33,7 +38,7 @@ class Rig(LiveCluster):
         headers = dict(headers) | ({"Authorization": f"Bearer {token}"} if token else {})
         data = json.dumps(body).encode() if isinstance(body, dict) else body
         try:
-            with OPENER.open(urllib.request.Request(f"http://{self.address}{path}", data, headers)) as answer:
+            with self._launchers.open(urllib.request.Request(f"https://{self.address}{path}", data, headers)) as answer:
                 return answer.status, answer.read()
         except urllib.error.HTTPError as error:
             with error:
@@ -67,9 +72,7 @@ class Rig(LiveCluster):
 
 @pytest.fixture(scope="module")
 def rig(control_plane, gang_crd, tmp_path_factory):
-    config = tmp_path_factory.mktemp("assembler") / "assembler.yaml"
-    config.write_text("heartbeatSeconds: 30\nsilenceSeconds: 300\n")
-    rig = Rig(control_plane, config)
+    rig = Rig(control_plane, tmp_path_factory.mktemp("assembler"))
     if not rig.get(ACCOUNTS, "default"):
         rig.call("POST", ACCOUNTS.path("default"), {"metadata": {"name": "default"}})
     wait_until(lambda: rig.ask("/leader")[0] == 200)

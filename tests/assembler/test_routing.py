@@ -7,6 +7,7 @@ import pytest
 from moorage.assembler.routing import WORKERS
 from moorage.dialects.instances import keys
 from moorage.kube.resources import INSTANCES, PODS
+from moorage.kube.transport import HttpRequest
 from moorage.model.orders import Activity
 from tests.support.assembler import Site
 from tests.support.instances import member
@@ -121,12 +122,24 @@ async def test_a_patch_spares_a_new_pod_of_the_same_name(world):
     [launcher] = await site.running(pods=1)
     wire.hold(PODS)
     world.api.remove(PODS, "job-0")
-    namesake = world.api.put(PODS, member(0))
+    namesake = world.api.put(PODS, member(0, labels={"llm-d.ai/role": "its-own"}))
     launcher.say(Activity.UNREADY)
     await site.reaches("Unready")
     await world.pass_time(10)
     assert world.writes("/pods")[-1].body["metadata"]["labels"][keys.SERVING] is None
     assert world.api.get(PODS, "job-0") == namesake
+
+
+@simulated
+async def test_patches_that_a_webhook_undoes_are_not_sent_without_pause(world, caplog):
+    site = Site(world)
+    wire = (await site.start()).wire
+    wire.latency, send = 0.001, wire.send
+    wire.send = lambda request: send(HttpRequest("GET", request.path) if request.method == "PATCH" else request)
+    site.create(pods=1)
+    await world.pass_time(30)
+    assert "its changes do not last" in caplog.text
+    assert sum("/pods/job-0" in request.path for request in world.api.requests) < 100
 
 
 @simulated

@@ -16,6 +16,7 @@ from moorage.kube.informer import Informer
 from moorage.kube.resources import PODS, Ref
 
 WORKERS = 16
+_MOST_PATCHES = 5  # At one go. An offer and its withdrawal take two each.
 
 _decode_pod = msgspec.json.Decoder(objects.Pod).decode
 
@@ -93,9 +94,13 @@ class Router:
                     del self._pods[ref.uid]
                     return
                 self._learn(pod).unsure = False
-            while answer := await self._patch(known):
+            for _ in range(_MOST_PATCHES):
+                if (answer := await self._patch(known)) is None:
+                    break
                 self._metrics.patches.inc()
                 self._learn(_decode_pod(answer))
+            else:
+                raise KubeError("its changes do not last. Check whether an admission webhook undoes them.")
         except NotFound:
             known.watched = False
         except KubeError:
