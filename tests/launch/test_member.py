@@ -54,10 +54,10 @@ STATUSES = {
     "a signal adds 128": ([*run(), ("exited", 0, -9), GIVE_UP], 137),
     "a sibling that it stopped does not count": ([*run(), ("exited", 0, 3), ("exited", 1, -15), GIVE_UP], 3),
     "a peer's failure is 1": ([*run(), GIVE_UP, ("exited", 0, -15)], 1),
-    "an engine may leave with 0": ([*run(), TERM, ("exited", 0, 0), ("exited", 1, 0)], 0),
-    "but any of its processes may fail": ([*run(), TERM, ("exited", 0, -15), ("exited", 1, 0)], 143),
-    "a finished engine has left already": ([*run(), ("exited", 0, 0), ("exited", 1, 0), TERM], 0),
-    "so has a failed one": ([*run(), ("exited", 0, 3), TERM], 3),
+    "an engine that leaves cleanly has not finished": ([*run(), TERM, ("exited", 0, 0), ("exited", 1, 0)], 143),
+    "its first failure is passed on": ([*run(), TERM, ("exited", 0, 7), ("exited", 1, 9)], 7),
+    "one finished engine is no finished instance": ([*run(), ("exited", 0, 0), ("exited", 1, 0), TERM], 143),
+    "a failed engine has left already": ([*run(), ("exited", 0, 3), TERM], 3),
     "a run that never started is no success": ([run()[0], TERM], 143),
 }
 

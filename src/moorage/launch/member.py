@@ -38,6 +38,7 @@ class Member:
         self._never_ready: set[int] = set()
         self._misses: dict[int, int] = {}
         self._last_failure = 0
+        self._failed_in_leaving = False
 
     def obey(self, order: Order) -> None:
         if self.ending:
@@ -75,7 +76,8 @@ class Member:
         status = code if code >= 0 else _SIGNALLED - code
         how = f"exited with status {code}" if code >= 0 else f"was killed by {_signal_name(-code)}"
         if self.ending:
-            if status and not self.ending.status:
+            if status and not self._failed_in_leaving:
+                self._failed_in_leaving = True
                 self.ending = Ending(status, f"{self.ending.reason}, and process {index} {how}")
         elif status:
             self.failed(status, f"process {index} {how}")
@@ -94,12 +96,8 @@ class Member:
         """Live processes are left to end in their own time, which the pod's grace period bounds."""
         if self.ending:
             return
-        if self.live or self.activity is Activity.SUCCEEDED:
-            status = 0
-        elif self.activity is Activity.FAILED:
-            status = self._last_failure
-        else:
-            status = _SIGNALLED + number  # A Job would take 0 for finished work.
+        # Never 0, even from an engine that leaves cleanly: a Job would take that for finished work, and not replace it.
+        status = self._last_failure if self.activity is Activity.FAILED else _SIGNALLED + number
         self.ending = Ending(status, f"got {_signal_name(number)}")
         self.activity, self.detail, self.pending = Activity.LEAVING, self.ending.reason, None
 
