@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
-from moorage.assembly.natural import natural
 from moorage.model.instances import Member
+from moorage.model.natural import natural
 
 _NONE_KEPT: Mapping[str, int] = MappingProxyType({})
 

@@ -1,17 +1,16 @@
 """Who is in a gang of pods, whether they agree, and what rank each has."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 
 from moorage.gangs.gang import Gang, Member, Verdict
 from moorage.model.gangs import Declaration, GangSpec, Obstacle
+from moorage.model.natural import natural
 from moorage.model.rules import UNREACHABLE_KEY
 from moorage.placement.books import NodeBook
 
 Disagreement = Callable[[Declaration, Declaration], str]
-_DIGITS = re.compile(r"([0-9]{1,18})")
 
 
 class Roll:
@@ -70,7 +69,7 @@ def in_rank_order(members: Iterable[Member]) -> list[Member]:
     ranks = {member.declaration.rank for member in members}
     if None not in ranks and len(ranks) == len(members):
         return sorted(members, key=lambda member: member.declaration.rank or 0)
-    return sorted(members, key=lambda m: (m.declaration.role, m.declaration.rank or 0, _natural(m.name)))
+    return sorted(members, key=lambda m: (m.declaration.role, m.declaration.rank or 0, natural(m.name)))
 
 
 def ranks_for(members: Sequence[Member], taken: Collection[int]) -> list[int]:
@@ -104,8 +103,3 @@ def partial_instance(gang: Gang, members: Iterable[Member]) -> str:
         if count < (pods := gang.instances[name].pods):
             return f"has {count:,} of the {pods:,} pods of the Instance {name}, which must all be in this gang"
     return ""
-
-
-def _natural(name: str) -> list[str | int]:
-    """So that worker-2 comes before worker-10."""
-    return [int(part) if position % 2 else part for position, part in enumerate(_DIGITS.split(name))]
