@@ -1,6 +1,7 @@
 """Joining, starting and restarting, through the whole service."""
 
-from moorage.dialects.gangs import leaderworkerset
+from moorage.dialects.gangs import jobset, leaderworkerset
+from moorage.dialects.instances import keys
 from moorage.dialects.instances.members import instance_name
 from moorage.kube.resources import INSTANCES, NODES, PODS
 from moorage.model.orders import Action, Activity
@@ -134,6 +135,7 @@ async def test_a_refused_pod_is_told_why_leaves_no_trace_and_joins_once_it_is_ri
     await world.pass_time(5)
     assert (garbled.refusal.status, "moorage.dev/rank is 'last'" in str(garbled.refusal)) == (409, True)
     assert (good.starts, site.status().seats) == ([], ())
+    assert "pod job-1 cannot be a member: moorage.dev/rank is 'last'" in site.status().message
     world.edit(PODS, "job-1", "metadata", annotations={})
     assert (await site.reaches("Running")).restarts == 0
 
@@ -254,3 +256,38 @@ async def test_each_group_of_a_leader_worker_set_has_an_instance_that_follows_th
     for name in ("set-1-0", "set-1-1"):
         world.api.remove(PODS, name)
     await world.until(lambda: [each["metadata"]["name"] for each in world.api.all(INSTANCES)] == ["job"])
+
+
+@simulated
+async def test_a_pod_that_is_refused_its_next_seat_is_still_told_to_stop_its_engine(world):
+    site = Site(world)
+    await site.start()
+    first, second = await site.running()
+    world.edit(PODS, "job-1", "metadata", annotations={"moorage.dev/rank": "last"})
+    second.silence()  # It is between two check-ins when the generation ends.
+    first.say(Activity.FAILED)
+    await site.reaches("Assembling", restarts=1)
+    second.say(Activity.READY)
+    await world.pass_time(5)
+    assert (second.stops, second.refusal.status) == (1, 409)
+
+
+@simulated
+async def test_a_leader_and_its_workers_agree_on_size_and_master_and_unranked_pods_do_not_count(world):
+    def of_job(name, serial, index, **fields):
+        labels = {jobset.REPLICATED_JOB: name, jobset.JOB_INDEX: "0", "jobset.sigs.k8s.io/job-global-index": serial}
+        return member(index, name=f"{name}-{index}", labels=labels, **fields)
+
+    site = Site(world)
+    await site.start()
+    world.api.put(INSTANCES, instance(pods=4, role="training"))
+    unranked = [of_job("data", "2", index) for index in range(2)]
+    for pod in unranked:
+        del pod["metadata"]["labels"][keys.INSTANCE]
+    services = [site.launch(pod) for pod in unranked]
+    workers = [site.launch(of_job("worker", "0", index)) for index in range(3)]
+    leader = site.launch(of_job("leader", "1", 0, ip="192.0.2.9"))
+    await site.reaches("Running")
+    told = [[each.variable(name) for name in ("NODE_RANK", "NODE_COUNT", "MASTER_ADDR")] for each in (leader, *workers)]
+    assert told == [[str(rank), "4", "192.0.2.9"] for rank in range(4)]
+    assert [(each.starts, each.refusal.status) for each in services] == [([], 403)] * 2

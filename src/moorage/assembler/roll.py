@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from moorage.assembly.peers import Key
 from moorage.dialects import objects
 from moorage.dialects.catalog import Catalog
@@ -19,7 +21,6 @@ class Entry:
     key: Key  # Its instance's.
     pod: objects.Pod
     member: Member
-    problem: str = ""  # Why it cannot be read. Its member then has only a name and addresses.
     ending: str = ""  # Follows the pod's name: "was deleted".
 
 
@@ -60,11 +61,12 @@ class Roll:
         if name is None:
             return
         try:
-            member, problem = read_member(pod, self._node_labels.get(pod.spec.node_name, {}), self._catalog), ""
+            member = read_member(pod, self._node_labels.get(pod.spec.node_name, {}), self._catalog)
         except InvalidInput as error:
-            member = Member(uid=uid, name=pod.metadata.name, node=pod.spec.node_name, ip=pod.status.pod_ip)
-            problem = f"pod {pod.metadata.name} cannot be a member: {error}"
-        entry = self._entries[uid] = Entry(key, pod, member, problem, _ending(pod))
+            # A mistake in an annotation is no reason to stop what runs, so what was known of it stands.
+            known = old.member if old else Member(uid=uid, name=pod.metadata.name)
+            member = replace(known, node=pod.spec.node_name, ip=pod.status.pod_ip, problem=str(error))
+        entry = self._entries[uid] = Entry(key, pod, member, _ending(pod))
         self._by_instance.setdefault(key, {})[uid] = entry
         if member.node:
             self._by_node.setdefault(member.node, set()).add(uid)

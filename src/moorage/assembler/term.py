@@ -97,8 +97,6 @@ class Term:
             if self._steward((pod.namespace, named)):
                 raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"The Instance {entry.key[1]} is being made.")
             raise Refusal(HTTPStatus.FORBIDDEN, f"There is no Instance {named} in {pod.namespace}. Create it.")
-        if not steward.has(pod.uid):
-            raise Refusal(HTTPStatus.CONFLICT, entry.problem)
         return steward, pod.uid
 
     async def _follow(
@@ -180,12 +178,7 @@ class Term:
 
 
 def _enrol(steward: Steward, entry: Entry) -> None:
-    uid = entry.member.uid
     if entry.ending:
-        steward.lose(uid, entry.ending)
-    elif not entry.problem:
+        steward.lose(entry.member.uid, entry.ending)
+    else:
         steward.see(entry.member)
-    elif not (steward.status.phase.started and any(seat.uid == uid for seat in steward.status.seats)):
-        steward.lose(uid, "cannot be read")
-    elif not steward.has(uid):
-        steward.see(entry.member)  # A mistake in an annotation is no reason to stop what runs.

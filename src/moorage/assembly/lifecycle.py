@@ -79,6 +79,8 @@ class Lifecycle:
         self.stirred |= self._presence.hear(uid, report, now, timing)
         if self._is_seated(uid, report) or uid in self._dismissed:
             return ""
+        if report.activity is not Activity.IDLE:
+            return ""  # A launcher keeps its engine through a refusal, so it must first get the order to stop.
         if self._problem or self.spec is None:
             return f"the Instance {self.key[1]} is invalid: {self._problem}"
         member = self.members[uid]
@@ -172,6 +174,8 @@ class Lifecycle:
 
     def _obstacle(self, spec: InstanceSpec, reports: dict[str, Report]) -> str:
         members = self.members.values()
+        if unreadable := [(m.name, misfit(spec, m)) for m in members if m.problem]:
+            return f"cannot start: {min(unreadable)[1]}"
         if len(members) < spec.pods:
             return f"has {len(members):,} of its {spec.pods:,} pods"
         if len(members) > spec.pods:
@@ -184,7 +188,8 @@ class Lifecycle:
             return f"waits for {_listed(absent)} to check in"
         if busy := [m.name for m in members if not self._has_stopped(m.uid, reports[m.uid])]:
             return f"waits for {_listed(busy)} to stop"
-        return rank_table.awaited(spec, list(members))
+        lack = rank_table.awaited(spec, list(members))
+        return lack and f"waits for its rank table: {lack}"
 
     def _has_stopped(self, uid: str, report: Report) -> bool:
         # A launcher of the last generation may still be about to start it, until it has seen the order to wait.

@@ -1,9 +1,11 @@
 """Which member gets which node rank. The order in which they are given never matters."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
+from moorage.model.gangs import ends_with_leader
 from moorage.model.instances import Member
 from moorage.model.natural import natural
 
@@ -42,10 +44,14 @@ def _fill(taken: Mapping[int, Member], members: Sequence[Member]) -> list[Member
 
 
 def _in_declared_order(members: Sequence[Member]) -> list[Member]:
-    """As the scheduler seats them: templates count only where indexes repeat."""
+    """As the scheduler seats them: templates count only where indexes repeat, and a JobSet's lone leader is first."""
     declared = [member for member in members if member.index is not None]
     repeated = len({member.index for member in declared}) < len(declared)
-    return sorted(declared, key=lambda member: (member.template if repeated else "", member.index or 0))
+    declared.sort(key=lambda member: (member.template if repeated else "", member.index or 0))
+    sizes = Counter(member.replicated_job for member in declared)
+    if "" not in sizes and ends_with_leader(list(sizes.values())):
+        return [declared[-1], *declared[:-1]]
+    return declared
 
 
 def _in_topology_order(members: Sequence[Member], seats: Mapping[int, Member]) -> list[Member]:

@@ -23,6 +23,8 @@ def check_spec(spec: InstanceSpec) -> None:
 
 def misfit(spec: InstanceSpec, member: Member) -> str:
     """Why this pod cannot be a member, or an empty string."""
+    if member.problem:
+        return f"pod {member.name} cannot be a member: {member.problem}"
     each = spec.devices_per_pod
     if spec.cpu_only:
         return f"pod {member.name} asks for devices, but spec.cpuOnly is true" if member.devices else ""

@@ -1,6 +1,6 @@
 """Gangs: work that is placed all together or not at all, and how it must lie in the cluster's topology."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -173,3 +173,8 @@ class GangStatus(Struct, frozen=True, kw_only=True):
     attempts: int = 0
     waited_ms: float = 0  # From when the scheduler first saw it to its first plan.
     planning_ms: float = 0  # Of the attempt that made that plan.
+
+
+def ends_with_leader(sizes: Sequence[int]) -> bool:
+    """Given the pods of each template: a lone pod that is listed last, after more, leads and ranks first."""
+    return len(sizes) > 1 and sizes[-1] == 1 < sizes[0]

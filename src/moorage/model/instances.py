@@ -126,12 +126,15 @@ class Member(Struct, frozen=True, kw_only=True, gc=False):
     host_ip: str = ""
     index: int | None = None  # As its owner or an annotation declares it.
     template: str = ""  # Tells apart pod templates that each count from 0.
+    replicated_job: str = ""  # In a JobSet.
     domains: tuple[str, ...] = ()  # Its node's place in the topology, widest first.
     vendor: str = ""
     devices: int = 0
     chips: tuple[Chip, ...] = ()  # Empty until its node has listed them.
+    chips_expected: bool = True  # Whether nodes list Ascend devices of its kind.
     chips_per_super_pod: int = 0  # The size of a logical super pod, if the pod asks for one.
     host_is_server: bool = False  # A rank table names it by its host's address.
+    problem: str = ""  # Why the pod cannot be read. The rest is then what was last read, if anything.
 
 
 class Phase(StrEnum):

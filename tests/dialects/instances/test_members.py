@@ -1,13 +1,18 @@
+import itertools
 import json
 import re
 
+import msgspec
 import pytest
 
-from moorage.dialects.gangs import jobset, leaderworkerset
+from moorage.assembly.chips import needs_rank_table
+from moorage.assembly.ranks import rank
+from moorage.dialects.gangs import Owners, declare, jobset, leaderworkerset
 from moorage.dialects.instances import keys
 from moorage.dialects.instances.members import instance_name, read_member
 from moorage.model.errors import InvalidInput
 from moorage.model.instances import Chip
+from tests.support.assemblies import spec_of
 from tests.support.instances import member
 from tests.support.manifests import as_pod, container, grant, pod
 
@@ -73,3 +78,58 @@ def test_each_group_but_the_first_has_an_instance_of_its_own():
     assert name("job", "1").startswith("job-1-")
     assert len({name("job", "1"), name("job", "2"), name("job-1", "0"), name("x" * 63, "1"), name("x" * 63, "2")}) == 5
     assert len(name("x" * 63, "1")) <= 63
+
+
+DUO = {"infer-card-type": "card-300i-duo"}
+TABLES = {
+    "a 910": (member(0, containers=[container(limits={"huawei.com/Ascend910": 2})]), {}, True),
+    "a 300I Duo": (member(0, containers=[container(limits={"huawei.com/Ascend310P": 2})]), DUO, True),
+    "another 310P": (member(0, containers=[container(limits={"huawei.com/Ascend310P": 2})]), {}, False),
+    "a vNPU": (member(0, containers=[container(limits={"huawei.com/Ascend910-4c": 1})]), {}, False),
+    "a vNPU of a Duo": (member(0, containers=[container(limits={"huawei.com/Ascend310P-2c": 1})]), DUO, False),
+    "a 950, though its chips are listed": (
+        member(
+            0,
+            annotations=ascend("job-0")["metadata"]["annotations"],
+            containers=[container(limits={"huawei.com/npu": 2})],
+        ),
+        {},
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize(("manifest", "labels", "expected"), TABLES.values(), ids=list(TABLES))
+def test_the_kind_of_chip_decides_whether_a_rank_table_is_awaited(manifest, labels, expected):
+    assert needs_rank_table(spec_of(2, tensor=4), [read_member(as_pod(manifest), labels)]) == expected
+
+
+# Each replicated job's name, Jobs, and pods in each Job. Those named data are not of the instance.
+JOB_SETS = {
+    "a leader listed last": ([("workers", 2, 2), ("leader", 1, 1)], "leader-0-0"),
+    "a leader listed first": ([("leader", 1, 1), ("workers", 1, 3)], "leader-0-0"),
+    "Jobs of one pod have no leader": ([("workers", 3, 1)], "workers-0-0"),
+    "unranked pods after the leader": ([("workers", 1, 3), ("leader", 1, 1), ("data", 1, 2)], "leader-0-0"),
+    "an unranked pod before the workers": ([("data", 1, 1), ("workers", 1, 3), ("leader", 1, 1)], "leader-0-0"),
+}
+
+
+@pytest.mark.parametrize(("jobs", "first"), JOB_SETS.values(), ids=list(JOB_SETS))
+def test_a_job_sets_pods_are_ranked_as_the_gang_seats_them(jobs, first):
+    replicated, pods, serial = [], [], itertools.count()
+    for name, replicas, size in jobs:
+        template = {"metadata": {"labels": {} if name == "data" else {keys.INSTANCE: "job"}}}
+        spec = {"completionMode": "Indexed", "parallelism": size, "completions": size, "template": template}
+        replicated.append({"name": name, "replicas": replicas, "template": {"spec": spec}})
+        for job in range(replicas):
+            labels = {jobset.NAME: "set", jobset.REPLICATED_JOB: name, jobset.JOB_INDEX: str(job)}
+            labels["jobset.sigs.k8s.io/job-global-index"] = str(next(serial))
+            if name != "data":
+                pods += [as_pod(member(at, name=f"{name}-{job}-{at}", labels=labels)) for at in range(size)]
+    owners = Owners(installed=lambda _kind: True)
+    manifest = {"metadata": {"name": "set", "namespace": "default", "uid": "u"}, "spec": {"replicatedJobs": replicated}}
+    owners.apply(jobset.KIND, msgspec.json.decode(json.dumps(manifest), type=jobset.JobSet))
+
+    seated = [each.metadata.name for each in sorted(pods, key=lambda each: declare(each, owners).rank)]
+    members = [msgspec.structs.replace(read_member(each, NODE), uid=each.metadata.name) for each in pods]
+    assert ([each.name for each in rank(members)], seated[0]) == (seated, first)

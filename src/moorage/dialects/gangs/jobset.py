@@ -12,7 +12,7 @@ from moorage.dialects.gangs.topologies import shared_annotations
 from moorage.dialects.gangs.values import derived_name, marked, read_level_key, whole_number
 from moorage.dialects.instances.keys import INSTANCE
 from moorage.model.errors import InvalidInput
-from moorage.model.gangs import Level, Strategy
+from moorage.model.gangs import Level, Strategy, ends_with_leader
 
 NAME = "jobset.sigs.k8s.io/jobset-name"
 UID = "jobset.sigs.k8s.io/jobset-uid"
@@ -88,7 +88,7 @@ def _distil(jobset: JobSet) -> _Facts:
     by_instance: dict[str, Hashable] = {}
     for job in replicated:
         kinship = _kinship(jobset, job)
-        if instance := job.template.spec.template.metadata.labels.get(INSTANCE):
+        if instance := _instance(job):
             kinship = by_instance.setdefault(instance, kinship)  # An instance lies in one gang.
         parts.setdefault(job.name if staged else kinship, []).append(job)
     places: dict[str, _Place] = {}
@@ -120,10 +120,27 @@ def _indexes(counts: jobs.Counts) -> int:
     return max(counts.at_once, counts.completions or 0)
 
 
+def _instance(job: _ReplicatedJob) -> str:
+    return job.template.spec.template.metadata.labels.get(INSTANCE, "")
+
+
+def _size(job: _ReplicatedJob) -> int:
+    return max(0, job.replicas) * job.template.spec.at_once
+
+
+def _leaders_first(members: list[_ReplicatedJob]) -> list[_ReplicatedJob]:
+    """An instance's leader is found among its own pods, since the assembler sees no others."""
+    teams: dict[str, list[_ReplicatedJob]] = {}
+    for job in members:
+        if _instance(job) and _size(job):
+            teams.setdefault(_instance(job), []).append(job)
+    leaders = {team[-1].name for team in teams.values() or [members] if ends_with_leader(list(map(_size, team)))}
+    return sorted(members, key=lambda job: job.name not in leaders)
+
+
 def _places(members: list[_ReplicatedJob], part: str) -> dict[str, _Place]:
-    sizes = [max(0, job.replicas) * job.template.spec.at_once for job in members]
-    if len(sizes) > 1 and sizes[-1] == 1 < sizes[0]:  # A lone leader ranks first, wherever it is listed.
-        members, sizes = [members[-1], *members[:-1]], [1, *sizes[:-1]]
+    members = _leaders_first(members)
+    sizes = list(map(_size, members))
     inherited = shared_annotations(job.template.spec.template.metadata.annotations for job in members)
     places, first_rank = {}, 0
     for job in members:

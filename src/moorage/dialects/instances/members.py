@@ -13,7 +13,8 @@ from moorage.dialects.gangs.ranks import read_rank_and_role
 from moorage.dialects.gangs.topologies import read_topology
 from moorage.dialects.gangs.values import derived_name, marked, quoted, whole_number
 from moorage.dialects.instances import keys
-from moorage.dialects.vendors import VNPU, is_ascend
+from moorage.dialects.vendors import ASCEND_310P, ASCEND_910, ASCEND_950, VNPU, is_ascend
+from moorage.model.devices import Kind
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import NODE_LEVEL
 from moorage.model.instances import Chip, Member
@@ -22,6 +23,7 @@ _USUAL_LEVELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/rack")
 _JOB_IN_JOBSET = "jobset.sigs.k8s.io/job-global-index"
 _SUPER_POD_CHIPS = "sp-block"
 _HOST_IS_SERVER = "onePodOneNode"
+_CARD_TYPE, _DUO = "infer-card-type", "card-300i-duo"  # A node label.
 _UNKNOWN = "-1"
 _NO_OWNERS = Owners(installed=lambda _kind: False)
 
@@ -56,7 +58,8 @@ def read_member(pod: objects.Pod, node_labels: Mapping[str, str], catalog: Catal
     levels = [level.key for level in read_topology(metadata.annotations, claims, 1).levels if level.key != NODE_LEVEL]
     if not levels and (exclusive := metadata.annotations.get(jobset.EXCLUSIVE)):
         levels = [exclusive]
-    vendor, devices = _devices(pod, catalog)
+    kind, devices = _devices(pod, catalog)
+    vendor = "" if kind is None else "ascend" if is_ascend(kind) or kind == VNPU else kind.name
     return Member(
         uid=metadata.uid,
         name=metadata.name,
@@ -65,26 +68,27 @@ def read_member(pod: objects.Pod, node_labels: Mapping[str, str], catalog: Catal
         host_ip=pod.status.host_ip,
         index=index,
         template=template,
+        replicated_job=metadata.labels.get(jobset.REPLICATED_JOB, "") if template else "",
         domains=tuple(node_labels.get(key, "") for key in levels or _USUAL_LEVELS),
         vendor=vendor,
         devices=devices,
-        chips=_chips(metadata) if vendor == "ascend" else (),
+        chips=_chips(metadata) if vendor == "ascend" and kind != ASCEND_950 else (),  # A 950 uses no 1.x table.
+        chips_expected=kind == ASCEND_910 or (kind == ASCEND_310P and node_labels.get(_CARD_TYPE) == _DUO),
         chips_per_super_pod=_super_pod_chips(metadata),
         host_is_server=marked(metadata, _HOST_IS_SERVER) == "true",
     )
 
 
-def _devices(pod: objects.Pod, catalog: Catalog) -> tuple[str, int]:
-    """The vendor and count for the container that runs the engine."""
+def _devices(pod: objects.Pod, catalog: Catalog) -> tuple[Kind | None, int]:
+    """The kind and count for the container that runs the engine."""
     annotations, names = pod.metadata.annotations, [container.name for container in pod.spec.containers]
     if (named := annotations.get(keys.LAUNCH)) and named not in names:
         raise InvalidInput(f"annotation {keys.LAUNCH} is {quoted(named)}. Use one of {', '.join(names)}.")
     engines = [named] if named else names
     if (ask := next((ask for ask in read_asks(pod, catalog) if ask.container in engines), None)) is None:
-        return "", 0
+        return None, 0
     granted = native.read_grant(annotations[native.GRANT]).get(ask.container) if native.GRANT in annotations else None
-    vendor = "ascend" if is_ascend(ask.kind) or ask.kind == VNPU else ask.kind.name
-    return vendor, len(granted) if granted else ask.count
+    return ask.kind, len(granted) if granted else ask.count
 
 
 def _chips(metadata: objects.Metadata) -> tuple[Chip, ...]:
