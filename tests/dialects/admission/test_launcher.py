@@ -56,7 +56,14 @@ def test_a_pod_with_no_accelerator_is_handed_over_unless_it_is_spoken_for(spec, 
     assert (stored["schedulerName"], stored["containers"][1]["command"][2]) == (expected, ARCHIVE)
 
 
-@pytest.mark.parametrize("command", [["/bin/moorage", "launch", "--"], ["python", "-m", "moorage.launch", "--"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["/bin/moorage", "launch", "--"],
+        ["python", "-m", "moorage.launch", "--"],
+        ["sh", "-c", ". /etc/profile && exec moorage launch -- serve"],
+    ],
+)
 def test_a_command_that_is_the_launcher_gets_no_second_one(command):
     spec = admitted(member({"command": command}), options=LAUNCHING)["spec"]
     assert (spec["containers"][1]["command"], "initContainers" in spec) == (command, False)

@@ -76,7 +76,9 @@ def _words(engine: _Json) -> list[str]:
 
 
 def _launches_by_hand(engine: _Json) -> bool:
-    return not _BY_HAND.isdisjoint(itertools.pairwise(word.rpartition("/")[2] for word in _words(engine)))
+    """Also within a shell's script. Two launchers in one pod would each be taken for a restart of the other."""
+    words = " ".join(_words(engine)).split()
+    return not _BY_HAND.isdisjoint(itertools.pairwise(word.rpartition("/")[2] for word in words))
 
 
 def _wrap(spec: _Json, engine: _Json, image: str, python: str) -> None:
