@@ -1,7 +1,6 @@
 """`moorage scheduler`"""
 
 import dataclasses
-import os
 import socket
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +10,7 @@ import typer
 from moorage.cli.device_config import DeviceConfig
 from moorage.cli.logs import LogFormat, LogLevel, start_logging
 from moorage.cli.options import Context, Kubeconfig, NodeSelector, SchedulerNames, XpuTemplates
+from moorage.cli.own_pod import own_pod
 from moorage.cli.settings import cluster_settings
 from moorage.dialects.hami.policies import read_device_keys
 from moorage.kube.resources import Ref
@@ -125,7 +125,7 @@ def scheduler(
         lease_namespace=lease_namespace,
         followed_lease=_ref("--follow-lease", follow_lease) if follow_lease else None,
         hostname=socket.gethostname(),
-        labelled_pod=_own_pod() if leader_label else None,
+        labelled_pod=own_pod() if leader_label else None,
         hami_metrics=hami_metrics,
         legacy_metrics=legacy_metrics,
         brake=Limits(
@@ -155,14 +155,6 @@ def scheduler(
         admission=admission,
     )
     process.run(settings, kubeconfig, context, listeners)
-
-
-def _own_pod() -> Ref:
-    if not (os.environ.get("POD_NAMESPACE") and os.environ.get("POD_NAME")):
-        raise InvalidInput(
-            "--leader-label needs the variables POD_NAMESPACE and POD_NAME. Set them by the downward API."
-        )
-    return Ref(os.environ["POD_NAMESPACE"], os.environ["POD_NAME"], "")
 
 
 def _ref(flag: str, text: str) -> Ref:
