@@ -117,6 +117,10 @@ class Gang:
         return f"{'placement group' if self.group_uid else 'gang'} {'/'.join(self.key)}"
 
     @property
+    def priority(self) -> int:
+        return -self.order[0]
+
+    @property
     def urgent(self) -> bool:
         """It is being made whole, which comes before new work."""
         return self.state in (State.PREPARED, State.RESCHEDULING) and not (self.yielded or self.optional)
@@ -162,6 +166,9 @@ class Effects:
 
     def changed(self, gang: Gang) -> None:
         """Its status or its members' verdicts may be different. Call Keeper.saved once a revision is stored."""
+
+    def stuck(self, gang: Gang) -> None:
+        """An attempt found no room for its `problems`. Its verdict says whether a quota is to blame."""
 
     def ended(self, gang: Gang) -> None:
         """It has no members left, and is no placement group."""

@@ -23,6 +23,7 @@ from moorage.gangs.succession import Succession
 from moorage.gangs.waiting import Waiting
 from moorage.model.gangs import GangStatus, Obstacle, State
 from moorage.model.requests import Booking, DevicePolicy
+from moorage.placement.holds import Holds
 from moorage.placement.ledger import Ledger
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Plan, Planner, Problem
@@ -44,6 +45,7 @@ class Keeper:
         self.gangs: dict[Key, Gang] = {}
         self.effects = Effects()  # A leader puts its own here.
         self.claim = Claim(ledger, lambda node: self.effects.room_freed(node))
+        self.holds = Holds(ledger, lambda node: self.effects.room_freed(node))
         self.can_save = False  # Whether Gang objects can be listed. Without them nothing is planned.
         self._ledger = ledger
         self._now = now
@@ -126,6 +128,10 @@ class Keeper:
             self._gained.add(name)
             self.effects.stirred()
 
+    def retry(self, key: Key) -> None:
+        if gang := self.gangs.get(key):
+            self._waiting.retry([gang])
+
     def quotas_changed(self, namespaces: Container[str]) -> None:
         self._waiting.retry(gang for gang in self._waiting.gangs if gang.key[0] in namespaces)
 
@@ -164,14 +170,17 @@ class Keeper:
         gang.attempts += 1
         started = self._now()
         first = self.claim.gang in (None, gang) or self.claim.yields_to(gang.place_in_line)
+        lifts_claim, heirs = first or gang.key in self.holds.by_heir, self.holds.open_to(gang.priority, gang.key)
         try:
-            with self.claim.lifted() if first else contextlib.nullcontext():
+            with self.claim.lifted() if lifts_claim else contextlib.nullcontext(), self.holds.lifted(heirs):
                 shortfall = yield from self._place(gang, started)
                 if shortfall:
                     yield from self._wait(gang, shortfall, first=first, may_evict=may_evict)
         except Exception:
             self._fail(gang)
             return
+        if shortfall and gang.problems:
+            self.effects.stuck(gang)
         if shortfall and (cost := self._now() - started) > _COSTLY_SECONDS:
             gang.rests_until = self._now() + _REST_PER_SECOND * cost
 
@@ -236,6 +245,7 @@ class Keeper:
         gang.problems = []
         self._waiting.remove(gang)
         self._give_up_claim(gang)
+        self.holds.drop(gang.key)
         if not self._waiting.gangs:
             self.claim.forget_empty_cluster()
 

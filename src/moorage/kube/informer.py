@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
 
-_ABSENT = (403, 404)
+ABSENT = (403, 404)
 _BUSY = (429, 500, 502, 503)  # Not 504, which is also the answer to a version that the server has never seen.
 
 
@@ -174,7 +174,7 @@ class Informer(Generic[T]):
             log.exception("failed to handle a change", extra=fields)
 
     def _is_absent(self, error: KubeError) -> bool:
-        return self._optional and isinstance(error, ApiError) and error.status in _ABSENT
+        return self._optional and isinstance(error, ApiError) and error.status in ABSENT
 
     def _report(self, problem: str, error: KubeError) -> None:
         routine = isinstance(error, Expired) or (self._optional and isinstance(error, NotFound))

@@ -13,6 +13,7 @@ class Account(Struct, frozen=True, cache_hash=True):
 
     namespace: str
     scopes: tuple[tuple[str, str], ...] = ()  # Those that it is in, each with a value such as its priority class.
+    queue: str = ""  # As the pod names it.
 
 
 class Measure(StrEnum):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from moorage.model.devices import Ask, Grant, Kind
 from moorage.model.quotas import Account
 from moorage.model.rules import NO_RULES, HostPort, NodeRules
+from moorage.model.volumes import Volume
 
 Amounts = tuple[tuple[str, int], ...]  # Resource name and amount, sorted by name, with no zeros.
 
@@ -39,6 +40,7 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     asks: tuple[Ask, ...] = ()  # In start order: init containers and sidecars, then apps.
     rules: NodeRules = NO_RULES
     ports: tuple[HostPort, ...] = ()
+    volumes: tuple[Volume, ...] = ()
     policy: Policy | None = None  # None takes the cluster's.
     device_policy: DevicePolicy | None = None
 
@@ -49,6 +51,7 @@ class Booking(Struct, frozen=True, kw_only=True, gc=False):
     node: str
     resources: Amounts = ()
     ports: tuple[HostPort, ...] = ()
+    volumes: tuple[Volume, ...] = ()
     grants: tuple[Grant, ...] = ()  # In start order.
     # Devices that it holds with no record of which. On a node that names its devices, this closes the whole kind.
     unnamed: tuple[tuple[Kind, int], ...] = ()

@@ -80,6 +80,8 @@ class NodeRules(Struct, frozen=True, kw_only=True, cache_hash=True):
     selector: tuple[Requirement, ...] = ()  # All must hold.
     affinity: tuple[tuple[Requirement, ...], ...] | None = None  # One term must hold whole; an empty term never does.
     tolerations: tuple[Toleration, ...] = ()
+    # What each of its volumes allows, with the volume's name. Each is judged as `affinity` is, and all must hold.
+    volumes: tuple[tuple[str, tuple[tuple[Requirement, ...], ...]], ...] = ()
     repelled: tuple[Requirement, ...] = ()  # All must hold. They come from other pods' anti-affinity.
 
     def tolerates(self, taint: Taint) -> bool:

@@ -4,15 +4,30 @@ The books hold the exact accounts. The table and the label index mirror them as 
 all three in time proportional to the change. Nodes and bookings may arrive in any order.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+import numpy as np
+from numpy.typing import NDArray
+
 from moorage.model.nodes import Node
-from moorage.model.requests import Booking
+from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.labels import LabelIndex
 from moorage.placement.quotas import Quotas
 from moorage.placement.table import Table
+
+
+class Observer:
+    """Keeps accounts of its own in step with the ledger, trials included. This base ignores everything."""
+
+    def charged(self, booking: Booking, sign: int) -> None:
+        """It was booked (1) or released (-1). Its node may be unknown."""
+
+    def node_changing(self, name: str) -> None:
+        """The node is about to be added, replaced or removed."""
+
+    def node_changed(self, name: str) -> None: ...
 
 
 class Ledger:
@@ -24,6 +39,8 @@ class Ledger:
         self.quotas = Quotas(self.bookings)
         self.table = Table()
         self.labels = LabelIndex()
+        self.observers: list[Observer] = []
+        self.attach_limits: dict[str, Mapping[str, int]] = {}  # By node, then by driver.
         self.node_changes = 0
         self.unnetworked: dict[str, frozenset[str]] = {}  # Devices with a network fault, by node. Mostly empty.
         self._by_node: dict[str, dict[str, Booking]] = {}  # Also for nodes that are not known now.
@@ -35,6 +52,8 @@ class Ledger:
         if old and old.node == node:
             return False
         self.node_changes += 1
+        for observer in self.observers:
+            observer.node_changing(node.name)
         row = old.row if old else self.table.take_row()
         book = self.nodes[node.name] = self.rows[row] = NodeBook(node, row, self._by_node.setdefault(node.name, {}))
         self.table.write_node(book)
@@ -42,16 +61,35 @@ class Ledger:
         self.unnetworked.pop(node.name, None)
         if ids := [device.id for device in node.devices if not device.networked]:
             self.unnetworked[node.name] = frozenset(ids)
+        for observer in self.observers:
+            observer.node_changed(node.name)
         return True
 
     def remove_node(self, name: str) -> None:
         """Forget a node. Its bookings count again if it returns."""
-        if book := self.nodes.pop(name, None):
+        if name in self.nodes:
+            for observer in self.observers:
+                observer.node_changing(name)
+            book = self.nodes.pop(name)
             del self.rows[book.row]
             self.unnetworked.pop(name, None)
             self.table.free_row(book.row)
             if not book.bookings:
                 del self._by_node[name]
+            for observer in self.observers:
+                observer.node_changed(name)
+
+    def set_attach_limits(self, node: str, limits: Mapping[str, int]) -> None:
+        """How many volumes of each driver the node can have. A driver that is not listed has no limit."""
+        self.attach_limits[node] = limits
+
+    def admits(self, request: Request, book: NodeBook) -> bool:
+        """Whether every rule that `fit` does not check lets the request onto the node, as the ledger stands."""
+        return self.labels.allows(request.rules, book.row)
+
+    def could_admit(self, request: Request) -> NDArray[np.bool_]:
+        """By row: whether the rules that no pod's leaving can change allow it."""
+        return np.asarray(self.labels.verdicts(request.rules, len(self.table.arrays.nodes)) == 0)
 
     def book(self, key: str, booking: Booking) -> None:
         """Record a booking, in place of any under that key. Nothing checks that it fits."""
@@ -64,6 +102,8 @@ class Ledger:
         self.bookings[key] = booking
         if self.quotas.by_namespace:
             self.quotas.charge(booking, 1)
+        for observer in self.observers:
+            observer.charged(booking, 1)
         if book := self.nodes.get(booking.node):
             book.bookings[key] = booking
             self.table.write_usage(book, booking.resources, book.apply(booking, 1))
@@ -109,6 +149,8 @@ class Ledger:
         self.residents.pop(key, None)
         if self.quotas.by_namespace:
             self.quotas.charge(booking, -1)
+        for observer in self.observers:
+            observer.charged(booking, -1)
         neighbours = self._by_node[booking.node]
         del neighbours[key]
         if book := self.nodes.get(booking.node):

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from moorage.dialects import objects, writes
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
-from moorage.dialects.gang_objects import SEAT
+from moorage.dialects.gang_objects import SEAT, GangObject
 from moorage.dialects.gangs import disagreement
 from moorage.dialects.handover import Outline, outline_of
 from moorage.dialects.nodes import NodeReader
@@ -29,14 +29,20 @@ from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Order
 from moorage.gangs.keeper import Keeper
 from moorage.kube.clock import Clock, SystemClock, steady_time
-from moorage.kube.resources import Ref
+from moorage.kube.feeds import Feed
+from moorage.kube.resources import GANGS, QUOTAS, Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.quotas import Account, Quota
 from moorage.model.requests import Booking, DevicePolicy, Request
+from moorage.model.volumes import Volume
 from moorage.placement.ledger import Ledger
+from moorage.scheduler.gangs.owners import WATCHED_KINDS
 from moorage.scheduler.gangs.records import Records
 from moorage.scheduler.gangs.roster import Roster
+from moorage.scheduler.preemption.occupants import Occupants
+from moorage.scheduler.queues.register import Register
 from moorage.scheduler.repulsions import Repulsions
+from moorage.scheduler.storage.volumes import Storage
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +61,10 @@ class PendingPod:
     account: Account
     outline: Outline
     has_seat: bool
+
+    @property
+    def priority(self) -> int:
+        return -self.order[0]
 
 
 class Listener:
@@ -100,6 +110,22 @@ class Cluster:
         self.keeper = Keeper(ledger, self.now, disagreement, device_policy)
         self.roster = Roster(self.keeper, self.now, catalog, self._reroute)
         self.records = Records(self.keeper, self._arrivals, catalog)
+        self.holds = self.keeper.holds
+        self.occupants = Occupants(self.now, scheduler_names)
+        self.queues = Register(ledger, self.holds, self.occupants, self.now, self._listener.quota_changed)
+        self.storage = Storage(ledger, self._reread, self._rebook_volumes, self.node_gained)
+
+    def feeds(self) -> list[Feed]:
+        """All that it must hear of besides nodes and pods."""
+        records, can_save = self.records, self.keeper.set_can_save
+        return [
+            Feed(QUOTAS, ResourceQuota, self.apply_quota, self.remove_quota, self.unreadable_quota, optional=False),
+            Feed(GANGS, GangObject, records.apply, records.remove, records.unreadable, on_listed=can_save),
+            *map(self.roster.feed, WATCHED_KINDS),
+            *self.occupants.feeds(),
+            *self.queues.feeds(),
+            *self.storage.feeds(),
+        ]
 
     def apply_node(self, node: objects.Node) -> None:
         name = node.metadata.name
@@ -134,6 +160,8 @@ class Cluster:
             self.roster.see(pod, self._introduce)
         else:
             self.roster.remove(metadata.uid)
+        if not pod.finished:
+            self.occupants.see(pod)
         if pod.finished:
             self._drop(metadata.uid)
         elif spec.node_name:
@@ -149,6 +177,7 @@ class Cluster:
 
     def node_gained(self, name: str) -> None:
         self.keeper.node_gained(name)
+        self.holds.node_gained(name)
         self._listener.node_gained(name)
 
     def unreadable_pod(self, ref: Ref, raw: bytes, error: str) -> None:
@@ -190,6 +219,7 @@ class Cluster:
         self.assumed.add(pod.ref.uid)
         if self.ledger.bookings.get(pod.ref.uid) is not booking:
             self.ledger.book(pod.ref.uid, booking)
+        self.storage.assume(pod.ref.uid, booking.node)
         self._listener.pod_left(pod)
 
     def forget(self, uid: str) -> PendingPod | None:
@@ -197,6 +227,7 @@ class Cluster:
         if uid not in self.assumed:
             return None
         self.assumed.remove(uid)
+        self.storage.unassume(uid)
         self._release(uid)
         return self.pending.get(uid)
 
@@ -218,6 +249,17 @@ class Cluster:
         self.ledger.quotas.set(quota)
         self._listener.quota_changed()
 
+    def _reread(self, pod: objects.Pod) -> None:
+        """Something that a pending pod's need depends on has changed."""
+        if pod.metadata.uid in self.pending:
+            known = self.pending[pod.metadata.uid]
+            need = self.storage.need_of(pod, read_need(pod, self.catalog))
+            self._set_need(known, self._repelled(need, known.ref, known.labels))
+
+    def _rebook_volumes(self, uid: str, volumes: tuple[Volume, ...]) -> None:
+        if booking := self.ledger.bookings.get(uid):
+            self._rebook(uid, replace(booking, volumes=volumes))
+
     def _reroute(self, uid: str) -> None:
         if (pod := self.pending.get(uid)) and self.is_waiting(pod):
             self.announce(pod)
@@ -236,13 +278,15 @@ class Cluster:
         self.faults.pop(uid, None)
         self.grantees.pop(uid, None)
         self._release(uid)
+        self.occupants.forget(uid)
+        self.storage.forget(uid)
         if self._repulsions.remove(uid):
             self._repel_afresh()
 
     def _apply_pending(self, pod: objects.Pod) -> None:
         metadata = pod.metadata
         ref = Ref(metadata.namespace, metadata.name, metadata.uid)
-        need = self._repelled(read_need(pod, self.catalog), ref, metadata.labels)
+        need = self._repelled(self.storage.need_of(pod, read_need(pod, self.catalog)), ref, metadata.labels)
         if known := self.pending.get(ref.uid):
             known.version, known.labels, known.shown = metadata.resource_version, metadata.labels, _shown(pod)
             known.outline, known.has_seat = outline_of(pod, self.catalog), SEAT in metadata.annotations
@@ -266,8 +310,10 @@ class Cluster:
         self._leave(uid)
         self.assumed.discard(uid)
         booking = read_booking(pod, self.catalog)
-        if booking.grants:
+        if booking.grants or booking.unnamed:
             booking = replace(booking, account=account_of(pod))
+        if pod.spec.volumes and (volumes := self.storage.held_by(pod)):
+            booking = replace(booking, volumes=volumes)
         if booking.closes_node or not booking.doubt or outline_of(pod, self.catalog).stale:
             self._note_fault(uid, booking.doubt and f"devices on node {booking.node} are closed: {booking.doubt}")
         if booking.grants:

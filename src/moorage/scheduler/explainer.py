@@ -15,8 +15,8 @@ from moorage.kube.clock import Clock
 from moorage.placement.ledger import Ledger
 from moorage.placement.reasons import Explanation, explain
 from moorage.scheduler.cluster import PendingPod
+from moorage.scheduler.lines import Line, Lines
 from moorage.scheduler.pacing import run_steps
-from moorage.scheduler.queue import Line, Queue
 from moorage.scheduler.reporter import Reporter
 
 SETTLE_SECONDS = 30
@@ -32,9 +32,9 @@ class _Finding:
 
 
 class Explainer:
-    def __init__(self, ledger: Ledger, queue: Queue, reporter: Reporter, clock: Clock) -> None:
+    def __init__(self, ledger: Ledger, lines: Lines, reporter: Reporter, clock: Clock) -> None:
         self._ledger = ledger
-        self._queue = queue
+        self._lines = lines
         self._reporter = reporter
         self._clock = clock
         self._findings: WeakKeyDictionary[Line, _Finding] = WeakKeyDictionary()
@@ -66,18 +66,18 @@ class Explainer:
         """Keep the reasons true as the cluster changes."""
         while True:
             await self._clock.sleep(_REVIEW_SECONDS)
-            for line in list(self._queue.parked.values()):
+            for line in list(self._lines.parked.values()):
                 await self._reporter.give_way_to_binds()
                 started = self._clock.monotonic()
                 await self._tell(line, list(line.pods.values()))
                 await self._clock.sleep(_REST_PER_REVIEW_SECOND * (self._clock.monotonic() - started))
 
     async def _tell(self, line: Line, pods: list[PendingPod]) -> None:
-        if not self._queue.is_parked(line):
+        if not self._lines.is_parked(line):
             return
         finding = await self._find(line)
         explanation = finding.explanation
-        if explanation.fitting or not self._queue.is_parked(line):
+        if explanation.fitting or not self._lines.is_parked(line):
             return  # Room has appeared, so the line is about to get its turn.
         waiting = Waiting(writes.UNSCHEDULABLE, writes.clipped(explanation.short_form()))
         settled = self._clock.monotonic() - finding.headline_since >= SETTLE_SECONDS

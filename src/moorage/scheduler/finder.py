@@ -4,21 +4,22 @@ A line that one slice does not settle is parked, and its search goes on in the b
 finds a node. The search tries every node once before it returns to those that gained something, so it ends.
 """
 
-import asyncio
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from moorage.gangs.claim import Claim
-from moorage.kube.clock import Clock
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.effort import Effort
 from moorage.placement.engine import Engine
-from moorage.scheduler.queue import Line, Queue
+from moorage.placement.holds import Heir, Holds
+from moorage.scheduler.cluster import PendingPod
+from moorage.scheduler.lines import Line, Lines
 
 _FEW_NODES = 8  # Up to this many, asking each node directly is cheaper than a decision.
 
@@ -28,7 +29,7 @@ class _Progress:
     """Rows of the ledger. The engine's own marks do not outlast a change of prices."""
 
     refused: set[int] = field(default_factory=set)
-    refused_unclaimed: set[int] = field(default_factory=set)  # Even with a gang's claim lifted.
+    refused_unclaimed: set[int] = field(default_factory=set)  # Even with the reservations that it outranks lifted.
     gained: set[int] = field(default_factory=set)
     heavy: bool = False  # A few nodes use up a slice, so even those that gain room are tried in the background.
 
@@ -43,39 +44,52 @@ class Finder:
     def __init__(
         self,
         engine: Engine,
-        queue: Queue,
+        lines: Lines,
         claim: Claim,
-        clock: Clock,
+        holds: Holds,
         *,
         on_room: Callable[[], None],
         on_no_room: Callable[[Line], None],
     ) -> None:
         self._engine = engine
-        self._queue = queue
+        self._lines = lines
         self._claim = claim
-        self._clock = clock
+        self._holds = holds
         self._on_room = on_room
         self._on_no_room = on_no_room
         self._progress: WeakKeyDictionary[Line, _Progress] = WeakKeyDictionary()
         self._unfinished: dict[Line, None] = {}  # In the order of their turns.
         self._gained: set[str] = set()
-        self._has_work = asyncio.Event()
-        self._may_run = asyncio.Event()
-        self._may_run.set()
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._unfinished)
 
     def place_or_park(self, line: Line) -> Booking | None:
         """A place for the first pod of a ready line. Books nothing."""
         if (booking := self._slice(line)) is None:
-            self._queue.park(line)
+            self._lines.park(line)
             if line not in self._unfinished:
                 self._on_no_room(line)
         return booking
+
+    def place_in_hold(self, pod: PendingPod, request: Request) -> Booking | None:
+        """A place in the room that is held for a pod, if that has come free. Books nothing."""
+        nodes = self._holds.by_heir[pod.ref.uid].nodes
+        heirs = [
+            heir for heir in self._holds.open_to(pod.priority, pod.ref.uid) if self._holds.by_heir[heir].nodes & nodes
+        ]
+        with self._lifted(heirs, claim=not nodes.isdisjoint(self._claim.nodes)):
+            return self._engine.choose(request, self._rows(nodes))
+
+    def outranks_a_reservation(self, pod: PendingPod) -> bool:
+        return self._claim.yields_to(pod.order) or bool(self._holds.open_to(pod.priority))
 
     def is_searching(self, line: Line) -> bool:
         return line in self._unfinished
 
     def node_gained(self, name: str) -> None:
-        if self._queue.parked:
+        if self._lines.parked:
             self._gained.add(name)
         if self._progress and (book := self._engine.ledger.nodes.get(name)):
             for progress in self._progress.values():
@@ -90,44 +104,24 @@ class Finder:
         books = [book for node in gained if (book := self._engine.ledger.nodes.get(node))] if few else []
         unclaimed = [book.unclaimed() for book in books]
         total = Effort()
-        for line in list(self._queue.parked.values()):
+        for line in list(self._lines.parked.values()):
             progress = self._progress.get(line)
             if progress and (progress.heavy or line in self._unfinished):
                 self._go_on_later(line)
                 continue
-            outranks = self._claim.yields_to(line.first().order)
+            outranks = self.outranks_a_reservation(line.first())
             if not few or self._may_fit(line, unclaimed if outranks else books, total):
                 if progress:
                     progress.reopen_gained()
-                self._queue.unpark(line)
+                self._lines.unpark(line)
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """For while a gang is planned, when the ledger may hold trials."""
-        self._may_run.clear()
-        try:
-            yield
-        finally:
-            self._may_run.set()
-
-    async def run(self) -> None:
-        """Go on with unfinished searches, in turn, for at most half of the time."""
-        while True:
-            await self._has_work.wait()
-            self._has_work.clear()
-            while self._unfinished:
-                if not self._may_run.is_set():
-                    await self._may_run.wait()
-                    continue
-                started = self._clock.monotonic()
-                self._resume(next(iter(self._unfinished)))
-                await self._clock.sleep(self._clock.monotonic() - started)
-
-    def _resume(self, line: Line) -> None:
-        if not self._queue.is_parked(line):
+    def work(self) -> None:
+        """Go on with the unfinished search whose turn it is."""
+        line = next(iter(self._unfinished))
+        if not self._lines.is_parked(line):
             del self._unfinished[line]
         elif self._slice(line):
-            self._queue.unpark(line)
+            self._lines.unpark(line)
             self._on_room()
         elif line not in self._unfinished:
             self._on_no_room(line)
@@ -152,8 +146,8 @@ class Finder:
         else:
             booking = self._engine.choose(line.request, None, effort)
         refused, effort.refused = effort.refused, refused_unclaimed
-        if booking is None and not effort.exhausted and self._claim.yields_to(line.first().order):
-            booking = self._choose_claimed(line.request, progress.refused_unclaimed if progress else (), effort)
+        if booking is None and not effort.exhausted and self.outranks_a_reservation(line.first()):
+            booking = self._choose_reserved(line, progress.refused_unclaimed if progress else (), effort)
         stopped = booking is None and effort.exhausted
         if stopped:
             progress = self._progress.setdefault(line, _Progress())
@@ -162,18 +156,28 @@ class Finder:
             progress.refused.update(refused)
             progress.refused_unclaimed.update(refused_unclaimed)
             # A node found in the background must stay the best until the line has had its turn.
-            if booking and not self._queue.is_parked(line):
+            if booking and not self._lines.is_parked(line):
                 progress.reopen_gained()
             elif not booking and (stopped or progress.reopen_gained()):
                 self._go_on_later(line)
         return booking
 
-    def _choose_claimed(self, request: Request, refused: Collection[int], effort: Effort) -> Booking | None:
-        books = map(self._engine.ledger.nodes.get, self._claim.nodes)
-        rows = sorted(book.row for book in books if book and book.row not in refused)
-        with self._claim.lifted():
-            return self._engine.choose(request, np.array(rows, np.intp), effort)
+    def _choose_reserved(self, line: Line, refused: Collection[int], effort: Effort) -> Booking | None:
+        pod = line.first()
+        heirs, claim = self._holds.open_to(pod.priority), self._claim.yields_to(pod.order)
+        nodes = {node for heir in heirs for node in self._holds.by_heir[heir].nodes}
+        rows = self._rows(nodes | self._claim.nodes if claim else nodes, refused)
+        with self._lifted(heirs, claim=claim):
+            return self._engine.choose(line.request, rows, effort)
+
+    @contextmanager
+    def _lifted(self, heirs: Sequence[Heir], *, claim: bool) -> Iterator[None]:
+        with self._holds.lifted(heirs), self._claim.lifted() if claim else nullcontext():
+            yield
+
+    def _rows(self, nodes: Collection[str], refused: Collection[int] = ()) -> NDArray[np.intp]:
+        books = map(self._engine.ledger.nodes.get, nodes)
+        return np.array(sorted(book.row for book in books if book and book.row not in refused), np.intp)
 
     def _go_on_later(self, line: Line) -> None:
         self._unfinished[line] = None
-        self._has_work.set()

@@ -31,14 +31,14 @@ class Gauges(Collector):
         cluster = term.cluster
         yield GaugeMetricFamily("moorage_nodes", "Nodes in the ledger.", len(term.engine.ledger.nodes))
         yield GaugeMetricFamily("moorage_unreadable_objects", "Nodes and pods with a bad record.", len(cluster.faults))
-        unschedulable = sum(len(line.pods) for line in term.queue.parked.values())
+        unschedulable = sum(len(line.pods) for line in term.decider.lines.parked.values())
         pods = GaugeMetricFamily("moorage_pending_pods", "Pods that have no node yet.", labels=["state"])
-        pods.add_metric(["queued"], len(term.queue) - unschedulable)
+        pods.add_metric(["queued"], len(term.decider.lines) - unschedulable)
         pods.add_metric(["unschedulable"], unschedulable)
         pods.add_metric(["invalid"], sum(isinstance(pod.need, Waiting) for pod in cluster.pending.values()))
         in_gangs = (member for gang in cluster.keeper.gangs.values() for member in gang.members.values())
         pods.add_metric(["gang"], sum(bool(member.request) and not member.node for member in in_gangs))
-        pods.add_metric(["over-quota"], len(term.rationing))
+        pods.add_metric(["over-quota"], len(term.decider.rationing))
         pods.add_metric(["binding"], len(cluster.assumed))
         yield pods
         gangs = GaugeMetricFamily("moorage_gangs", "Gangs and placement groups.", labels=["state"])

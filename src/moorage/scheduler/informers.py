@@ -3,10 +3,9 @@
 from typing import Any
 
 from moorage.dialects import objects
-from moorage.dialects.quotas import ResourceQuota
 from moorage.kube.client import Client
 from moorage.kube.informer import Informer
-from moorage.kube.resources import NODES, PODS, QUOTAS, Ref
+from moorage.kube.resources import NODES, PODS, Ref
 from moorage.scheduler.cluster import NOT_FAILED, Cluster
 from moorage.scheduler.hami_tenants import Tenants
 from moorage.scheduler.healing.healer import Healer
@@ -60,12 +59,4 @@ def core_informers(
         on_unreadable=cluster.unreadable_pod,
         field_selector=NOT_FAILED,
     )
-    quotas = Informer(
-        client,
-        QUOTAS,
-        type=ResourceQuota,
-        on_change=cluster.apply_quota,
-        on_delete=cluster.remove_quota,
-        on_unreadable=cluster.unreadable_quota,
-    )
-    return [nodes, pods, quotas]
+    return [nodes, pods]

@@ -11,7 +11,7 @@ from moorage.model.requests import Booking, Request
 from moorage.placement.ledger import Ledger
 from moorage.placement.quotas import Excess, barring, costliest_build, usage_of
 from moorage.scheduler.cluster import PendingPod
-from moorage.scheduler.queue import Line
+from moorage.scheduler.lines import Line
 
 _Key = tuple[Account, Request]
 Choose = Callable[[Request], Booking | None]

@@ -28,4 +28,7 @@ class Settings:
     labelled_pod: Ref | None = None  # Its own, if that is to carry HAMi's role label.
     hami_metrics: bool = False
     legacy_metrics: bool = False  # Those series under their old names too.
+    preempt: bool = True
+    reserve: bool = True  # Keep room for large pods that wait.
+    auto_defrag: bool = False
     brake: Limits = field(default_factory=Limits)

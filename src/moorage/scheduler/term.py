@@ -6,37 +6,35 @@ import itertools
 import logging
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Collection, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from moorage.dialects import objects, writes
 from moorage.dialects.writes import Waiting
-from moorage.gangs.gang import Gang
+from moorage.gangs.gang import Gang, Member
 from moorage.kube.client import Client
 from moorage.kube.clock import wait_for
 from moorage.kube.errors import NotFound
 from moorage.kube.resources import PODS, Ref
-from moorage.model.requests import Booking, Request
-from moorage.placement.effort import Effort
-from moorage.placement.engine import Engine
-from moorage.placement.quotas import Excess
+from moorage.model.requests import Booking
 from moorage.scheduler.binder import MAX_IN_FLIGHT, Binder, Outcome
-from moorage.scheduler.cluster import Cluster, Listener, PendingPod
+from moorage.scheduler.cluster import PendingPod
+from moorage.scheduler.decider import Decider
+from moorage.scheduler.defrag.service import DefragService
 from moorage.scheduler.dispatcher import Dispatcher
 from moorage.scheduler.events import Events
 from moorage.scheduler.explainer import Explainer
-from moorage.scheduler.finder import Finder
 from moorage.scheduler.gangs.service import GangService
 from moorage.scheduler.hami_tenants import Tenants
 from moorage.scheduler.healing.healer import Healer
 from moorage.scheduler.informers import core_informers
+from moorage.scheduler.lines import Line
 from moorage.scheduler.metrics import Metrics
+from moorage.scheduler.outlet import Outlet
 from moorage.scheduler.pacing import run_steps
-from moorage.scheduler.queue import Line, Queue
-from moorage.scheduler.rationing import Rationing, over_quota, within_quota
+from moorage.scheduler.preemption.service import PreemptionService
+from moorage.scheduler.queues.service import QueueService
 from moorage.scheduler.reporter import Reporter
 from moorage.scheduler.settings import HAMI_NAME, Settings
 
@@ -48,14 +46,12 @@ _LONGEST_BACKOFF_SECONDS = 60
 _Result = TypeVar("_Result")
 
 
-class Term(Listener):
+class Term(Outlet):
     def __init__(self, client: Client, settings: Settings, metrics: Metrics) -> None:
-        self.engine = Engine(settings.policy, settings.device_policy)
-        self.cluster = Cluster(
-            self.engine.ledger, settings.names, self, client.clock, settings.catalog, settings.device_policy
-        )
+        self._has_turns, self._has_work = asyncio.Event(), asyncio.Event()
+        decider = self.decider = Decider(settings, client.clock, self)
+        self.engine, self.cluster = decider.engine, decider.cluster
         self.tenants = Tenants(self.engine.ledger) if settings.hami_metrics else None
-        self.queue = Queue()
         self.caught_up = asyncio.Event()
         self.client = client
         self.metrics = metrics
@@ -65,29 +61,26 @@ class Term(Listener):
         self.events = Events(client, settings.names[-1], self._reporter.give_way_to_binds)
         self.healer = Healer(client, self.cluster, self.events, metrics, settings)
         self._settings = settings
-        self.rationing = Rationing(self.engine.ledger, self._enqueue)
         self._deciding = asyncio.Lock()
-        self._explainer = Explainer(self.engine.ledger, self.queue, self._reporter, client.clock)
+        self._explainer = Explainer(self.engine.ledger, decider.lines, self._reporter, client.clock)
         self._refusals: Counter[str] = Counter()  # Of binds, by pod uid.
-        self._has_work = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
-        self._keeper = self.cluster.keeper
-        self._gangs = GangService(client, self.cluster, self._reporter, settings.names[0], self._has_work.set)
-        self._keeper.effects = self._gangs
-        self._finder = Finder(
-            self.engine,
-            self.queue,
-            self._keeper.claim,
-            client.clock,
-            on_room=self._has_work.set,
-            on_no_room=self._explainer.line_parked,
+        self._gangs = GangService(client, self.cluster, self._reporter, settings.names[0])
+        self._services = (
+            self._reporter,
+            self._gangs,
+            self.events,
+            self.healer,
+            PreemptionService(client, decider.preemptor, self.events, metrics),
+            DefragService(client, decider.mover, self.events, metrics),
+            QueueService(client, decider, self.events, metrics),
         )
 
     async def run(self, warming: asyncio.Future[None] | None) -> None:
         async with self._tasks as tasks:
             selector, locks = self._settings.node_selector, self.dispatcher.locks
             informers = core_informers(self.client, self.cluster, locks, self.healer, selector, self.tenants)
-            informers += self._gangs.informers()
+            informers += [feed.informer(self.client) for feed in self.decider.feeds()]
             for informer in informers:
                 tasks.create_task(informer.run())
             for informer in informers:
@@ -97,11 +90,10 @@ class Term(Listener):
             counts = {"nodes": len(self.engine.ledger.nodes), "pending": len(self.cluster.pending)}
             log.info("caught up with the cluster", extra=counts)
             self.caught_up.set()
-            for chore in (self._reporter.run, self._explainer.tell_newcomers, self._explainer.review, self._gangs.run):
+            for service in self._services:
+                tasks.create_task(service.run())
+            for chore in (self._explainer.tell_newcomers, self._explainer.review, self._work_forever):
                 tasks.create_task(chore())
-            tasks.create_task(self._finder.run())
-            tasks.create_task(self.events.run())
-            tasks.create_task(self.healer.run())
             tasks.create_task(self.dispatcher.label_forever())
             try:
                 await self._decide_forever()
@@ -116,10 +108,9 @@ class Term(Listener):
     async def deciding(self) -> AsyncIterator[None]:
         """For decisions from outside the loop. No other is made meanwhile, and gangs' reservations are up to date."""
         async with self._deciding:
-            self._keeper.tidy()
-            with self._finder.paused():
-                yield
-        self._has_work.set()
+            self.cluster.keeper.tidy()
+            yield
+        self.stirred()
 
     async def fetch_pod(self, ref: Ref) -> objects.Pod | None:
         try:
@@ -128,130 +119,92 @@ class Term(Listener):
             return None
         return pod if pod.metadata.uid == ref.uid else None
 
-    def request_arrived(self, request: Request) -> None:
-        self.engine.observe(request)
-
-    def pod_pending(self, pod: PendingPod) -> None:
-        self.rationing.remove(pod)
-        if isinstance(pod.need, Waiting):
-            self.queue.remove(pod)
-            self._reporter.report(pod, pod.need)
-        elif excess := self.engine.ledger.quotas.least_excess(pod.account, pod.need):
-            self._hold(pod, pod.need, excess, by_size=False)
-        else:
-            self._enqueue(pod)
-
-    def pod_left(self, pod: PendingPod) -> None:
-        self.queue.remove(pod)
-        self.rationing.remove(pod)
-        self.rationing.settled(pod)
-        self._reporter.withdraw(pod)
-        if pod.ref.uid not in self.cluster.pending:
-            self._refusals.pop(pod.ref.uid, None)
-
-    def node_gained(self, name: str) -> None:
-        self._finder.node_gained(name)
-        self.rationing.node_gained()
-        self.dispatcher.locks.pod_left(name)
-        self.healer.stir(name)
-        if self.queue.parked or self.rationing or self.engine.ledger.quotas.eased:
-            self._has_work.set()
-
-    def quota_changed(self) -> None:
+    def stirred(self) -> None:
+        self._has_turns.set()
         self._has_work.set()
 
-    def _enqueue(self, pod: PendingPod) -> None:
-        assert isinstance(pod.need, Request)
+    def decided(self) -> None:
+        self.metrics.decisions.inc()
+
+    def tell(self, pod: PendingPod, waiting: Waiting) -> None:
+        self._reporter.report(pod, waiting)
+
+    def untell(self, pod: PendingPod) -> None:
         self._reporter.withdraw(pod)
-        line = self.queue.add(pod, pod.need)
-        if self.queue.is_parked(line) and line.first() is pod and self._keeper.claim.yields_to(pod.order):
-            self.queue.unpark(line)
-        if not self.queue.is_parked(line):
-            self._has_work.set()
-            return
-        self.rationing.settled(pod)
-        if not self._finder.is_searching(line):
-            self._explainer.pod_joined(line, pod)
 
-    def _hold(self, pod: PendingPod, request: Request, excess: Excess, *, by_size: bool) -> None:
-        self.queue.remove(pod)
-        self.rationing.hold(pod, request, by_size=by_size)
-        self._reporter.report(pod, over_quota(excess))
+    def line_parked(self, line: Line) -> None:
+        self._explainer.line_parked(line)
 
-    def _review_quotas(self) -> None:
-        quotas = self.engine.ledger.quotas
-        eased, quotas.eased = quotas.eased, set()
-        if eased:
-            self._keeper.quotas_changed(eased)
-        self.rationing.review(eased)
+    def pod_parked(self, line: Line, pod: PendingPod) -> None:
+        self._explainer.pod_joined(line, pod)
+
+    def pod_gone(self, pod: PendingPod) -> None:
+        self._refusals.pop(pod.ref.uid, None)
+
+    def node_gained(self, name: str) -> None:
+        self.dispatcher.locks.pod_left(name)
+        self.healer.stir(name)
+
+    def gang_changed(self, gang: Gang) -> None:
+        self._gangs.changed(gang)
+
+    def gang_ended(self, gang: Gang) -> None:
+        self._gangs.ended(gang)
+
+    def delete_member(self, gang: Gang, member: Member, why: str) -> None:
+        self._gangs.evict(gang, member, why)
+
+    def is_stuck(self, node: str) -> bool:
+        return bool(self.dispatcher.locks.why_stuck(node))
+
+    def stuck_nodes(self) -> Collection[str]:
+        return self.dispatcher.locks.stuck_nodes()
+
+    def bind(self, pod: PendingPod, booking: Booking, tenancy: str) -> None:
+        # A gang's member has its place, so it waits for a lock for as long as that takes.
+        patient = self.cluster.roster.find(pod.ref.uid) is not None
+        sending = self.dispatcher.send(pod, booking, partial(self._tell, pod), tenancy=tenancy, patient=patient)
+        self._tasks.create_task(self._bind(pod, booking, sending))
 
     async def _decide_forever(self) -> None:
         clock, turn_began = self.client.clock, 0.0
         for decisions in itertools.count(1):
             await self._binder.vacancy()
-            while self._deciding.locked():
-                async with self._deciding:
-                    pass
-            # Before every decision, so that freed room goes to the most urgent work that it can serve.
-            self._keeper.tidy()
-            self._review_quotas()
-            self._finder.unpark_helped()
-            gang, line = self._keeper.first_due(), self.queue.next_line()
-            if self._gangs.binds:
-                self._start_bind(*self._gangs.binds.popleft())
-            elif gang and (not line or gang.urgent or gang.order < line.first().order):
-                await self._attempt(gang)
-            elif line:
-                self._decide(line)
-            else:
-                await self._rest()
+            await self._no_other_decision()
+            turn = self.decider.next_turn()
+            if isinstance(turn, Gang):
+                async with self.deciding():
+                    await run_steps(self.decider.attempt(turn))
+            elif not turn:
+                self._has_work.set()
+                await self._rest(self._has_turns, self.decider.next_alarm())
             if decisions % _DECISIONS_PER_TURN == 0 or clock.monotonic() - turn_began > _TURN_SECONDS:
+                self._has_work.set()
                 await asyncio.sleep(0)
                 turn_began = clock.monotonic()
 
-    async def _attempt(self, gang: Gang) -> None:
-        async with self.deciding():
-            if self._keeper.first_due() is gang:
-                await run_steps(self._keeper.attempt(gang))
+    async def _work_forever(self) -> None:
+        """Long searches and remedies get at most half of the time."""
+        clock = self.client.clock
+        while True:
+            await self._no_other_decision()
+            if (due_at := self.decider.work_due_at()) > self.cluster.now():
+                await self._rest(self._has_work, due_at)
+                continue
+            started = clock.monotonic()
+            self.decider.work()
+            self._has_turns.set()
+            await clock.sleep(clock.monotonic() - started)
 
-    async def _rest(self) -> None:
-        self._has_work.clear()
-        seconds = self._keeper.next_alarm() - self.cluster.now()
-        await wait_for(self._has_work, self.client.clock, max(seconds, _TURN_SECONDS) if seconds < math.inf else None)
+    async def _no_other_decision(self) -> None:
+        while self._deciding.locked():
+            async with self._deciding:
+                pass
 
-    def _decide(self, line: Line) -> None:
-        pod, request, ledger = line.first(), line.request, self.engine.ledger
-        if excess := ledger.quotas.least_excess(pod.account, request):
-            self._hold(pod, request, excess, by_size=False)
-            return
-        self.metrics.decisions.inc()
-        if (booking := self._finder.place_or_park(line)) is None:
-            self.rationing.settled(pod)
-            return
-        if self.dispatcher.locks.why_stuck(booking.node):
-            booking = self._choose_unlocked(request) or booking
-        if booking.grants:
-            outcome = within_quota(ledger, pod.account, request, booking, self._choose_briefly)
-            if isinstance(outcome, Excess):
-                self._hold(pod, request, outcome, by_size=True)
-                return
-            booking = outcome
-        self.cluster.assume(pod, booking)
-        self._start_bind(pod, booking)
-
-    def _choose_briefly(self, request: Request) -> Booking | None:
-        return self.engine.choose(request, None, Effort())
-
-    def _choose_unlocked(self, request: Request) -> Booking | None:
-        ledger = self.engine.ledger
-        stuck = [book.row for book in map(ledger.nodes.get, self.dispatcher.locks.stuck_nodes()) if book]
-        return self.engine.choose(request, np.delete(np.arange(len(ledger.table.arrays.nodes)), stuck), Effort())
-
-    def _start_bind(self, pod: PendingPod, booking: Booking, tenancy: str = "") -> None:
-        # A gang's member has its place, so it waits for a lock for as long as that takes.
-        patient = self.cluster.roster.find(pod.ref.uid) is not None
-        sending = self.dispatcher.send(pod, booking, partial(self._tell, pod), tenancy=tenancy, patient=patient)
-        self._tasks.create_task(self._bind(pod, booking, sending))
+    async def _rest(self, news: asyncio.Event, until: float) -> None:
+        news.clear()
+        seconds = max(until - self.cluster.now(), _TURN_SECONDS)
+        await wait_for(news, self.client.clock, seconds if seconds < math.inf else None)
 
     def _tell(self, pod: PendingPod, text: str) -> None:
         self._reporter.report(pod, Waiting(writes.SCHEDULER_ERROR, writes.clipped(text)))

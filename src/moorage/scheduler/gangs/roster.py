@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from moorage.dialects import objects
 from moorage.dialects.catalog import Catalog
@@ -11,9 +12,11 @@ from moorage.dialects.instances.members import instance_name
 from moorage.dialects.quotas import account_of
 from moorage.gangs.gang import Gang, Member, Order
 from moorage.gangs.keeper import Keeper
+from moorage.kube.feeds import Feed
 from moorage.kube.resources import Ref
 from moorage.model.gangs import Declaration, State
 from moorage.model.requests import Request
+from moorage.scheduler.gangs.owners import resource_of
 
 _NO_SPEC = objects.PodSpec()
 
@@ -40,6 +43,16 @@ class Roster:
         self._on_rerouted = on_rerouted
         self._entries: dict[str, _Entry] = {}
         self._dependants: dict[OwnerKey, set[str]] = {}
+
+    def feed(self, kind: OwnerKind) -> Feed:
+        return Feed(
+            resource_of(kind),
+            kind.type,
+            partial(self.apply_owner, kind),
+            lambda ref: self.owner_changed(self.owners.remove(kind, ref.namespace, ref.name)),
+            partial(self.unreadable_owner, kind),
+            on_listed=partial(self.set_installed, kind),
+        )
 
     def find(self, uid: str) -> tuple[Gang, Member] | None:
         entry = self._entries.get(uid)

@@ -1,24 +1,15 @@
-"""Carries out what the gang keeper decides, and watches the objects that declare gangs."""
+"""Carries out what the gang keeper decides."""
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 from moorage.dialects import writes
-from moorage.dialects.gang_objects import GangObject
-from moorage.dialects.gangs import OwnerKind
-from moorage.gangs.gang import Effects, Gang, Member
+from moorage.gangs.gang import Gang, Member
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError, BadConfig, Unreachable
-from moorage.kube.informer import Informer
-from moorage.kube.resources import EVENTS, GANGS, PODS, Ref
-from moorage.model.requests import Booking
-from moorage.scheduler.cluster import Cluster, PendingPod
+from moorage.kube.resources import EVENTS, PODS, Ref
+from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.gangs.creators import Creators
-from moorage.scheduler.gangs.owners import WATCHED_KINDS, resource_of
 from moorage.scheduler.gangs.verdicts import same_cause, waiting_of
 from moorage.scheduler.gangs.writer import Writer
 from moorage.scheduler.reporter import Reporter
@@ -31,34 +22,16 @@ _RETRY_SECONDS = 5
 _ANOTHER_POD_OR_NONE = (404, 409, 422)
 
 
-class GangService(Effects):
-    def __init__(
-        self, client: Client, cluster: Cluster, reporter: Reporter, source: str, wake: Callable[[], None]
-    ) -> None:
-        self.binds: deque[tuple[PendingPod, Booking, str]] = deque()  # Assumed and not yet sent, with any tenancy.
+class GangService:
+    def __init__(self, client: Client, cluster: Cluster, reporter: Reporter, source: str) -> None:
         self._client = client
         self._cluster = cluster
         self._reporter = reporter
         self._source = source
-        self._wake = wake
         self._writer = Writer(client, cluster, self._plan_refused)
         self._evictions: asyncio.Queue[tuple[Ref, str]] = asyncio.Queue()
         self._untold: dict[Gang, None] = {}
         self._has_untold = asyncio.Event()
-
-    def informers(self) -> list[Informer[Any]]:
-        records = self._cluster.records
-        gangs = Informer(
-            self._client,
-            GANGS,
-            type=GangObject,
-            on_change=records.apply,
-            on_delete=records.remove,
-            on_unreadable=records.unreadable,
-            optional=True,
-            on_listed=self._cluster.keeper.set_can_save,
-        )
-        return [gangs, *map(self._owner_informer, WATCHED_KINDS)]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -67,9 +40,6 @@ class GangService(Effects):
             for _ in range(_EVICTORS):
                 tasks.create_task(self._evict_forever())
             await self._tell_forever()
-
-    def stirred(self) -> None:
-        self._wake()
 
     def changed(self, gang: Gang) -> None:
         self._writer.changed(gang)
@@ -80,29 +50,8 @@ class GangService(Effects):
     def ended(self, gang: Gang) -> None:
         self._writer.write_soon(gang.key)
 
-    def bind(self, gang: Gang, member: Member, booking: Booking) -> None:
-        pod = self._cluster.pending[member.uid]
-        self._cluster.assume(pod, booking)
-        self.binds.append((pod, booking, member.tenancy))
-
     def evict(self, gang: Gang, member: Member, why: str) -> None:
         self._evictions.put_nowait((Ref(gang.key[0], member.name, member.uid), why))
-
-    def room_freed(self, node: str) -> None:
-        self._cluster.node_gained(node)
-
-    def _owner_informer(self, kind: OwnerKind) -> Informer[Any]:
-        roster = self._cluster.roster
-        return Informer(
-            self._client,
-            resource_of(kind),
-            type=kind.type,
-            on_change=partial(roster.apply_owner, kind),
-            on_delete=lambda ref: roster.owner_changed(roster.owners.remove(kind, ref.namespace, ref.name)),
-            on_unreadable=partial(roster.unreadable_owner, kind),
-            optional=True,
-            on_listed=partial(roster.set_installed, kind),
-        )
 
     def _plan_refused(self, gang: Gang, error: str) -> None:
         """Room is not kept for a plan that cannot be saved."""

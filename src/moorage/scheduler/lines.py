@@ -31,7 +31,7 @@ class Line:
         return self.pods[self._orders[0]]
 
 
-class Queue:
+class Lines:
     def __init__(self) -> None:
         self.parked: dict[Request, Line] = {}
         self._ready: dict[Request, Line] = {}
@@ -60,6 +60,9 @@ class Queue:
             if not line.pods:
                 self.parked.pop(line.request, None)
                 self._ready.pop(line.request, None)
+
+    def line_of(self, pod: PendingPod) -> Line | None:
+        return self._line_of.get(pod.ref.uid)
 
     def next_line(self) -> Line | None:
         """The ready line whose first pod goes next."""

@@ -1,0 +1,208 @@
+"""Who is placed next, and where. It does no I/O, so a leader's term and `replay` run this same code.
+
+Its owner feeds events to `cluster`, calls `next_turn` until that gives nothing, and calls `work` in its spare time.
+"""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from moorage.dialects.writes import Waiting
+from moorage.gangs.gang import Gang
+from moorage.kube.clock import Clock
+from moorage.kube.feeds import Feed
+from moorage.model.requests import Booking, Request
+from moorage.placement.effort import Effort
+from moorage.placement.engine import Engine
+from moorage.placement.quotas import Excess
+from moorage.placement.steps import Steps
+from moorage.scheduler.cluster import Cluster, Listener, PendingPod
+from moorage.scheduler.defrag.mover import Mover
+from moorage.scheduler.finder import Finder
+from moorage.scheduler.lines import Line, Lines
+from moorage.scheduler.outlet import GangEffects, Outlet
+from moorage.scheduler.preemption.preemptor import Preemptor
+from moorage.scheduler.rationing import Rationing, over_quota, within_quota
+from moorage.scheduler.remedy import Remedy
+from moorage.scheduler.reserver import Reserver
+from moorage.scheduler.settings import Settings
+
+
+class Decider(Listener):
+    def __init__(self, settings: Settings, clock: Clock, outlet: Outlet) -> None:
+        self.engine = Engine(settings.policy, settings.device_policy)
+        self.cluster = Cluster(
+            self.engine.ledger, settings.names, self, clock, settings.catalog, settings.device_policy
+        )
+        self.lines = Lines()
+        self.rationing = Rationing(self.engine.ledger, self._enqueue)
+        self._outlet = outlet
+        self._keeper, self._holds = self.cluster.keeper, self.cluster.holds
+        self._members_to_bind: deque[tuple[PendingPod, Booking, str]] = deque()
+        self._finder = Finder(
+            self.engine, self.lines, self._keeper.claim, self._holds, on_room=outlet.stirred, on_no_room=self._parked
+        )
+        self.preemptor = Preemptor(self.cluster, self.lines, settings, outlet.stirred)
+        self.mover = Mover(self.cluster, self.lines, settings, outlet.stirred)
+        self.reserver = Reserver(self.cluster, self.lines, settings, outlet.stirred)
+        self._remedies: tuple[Remedy, ...] = (self.preemptor, self.mover, self.reserver)
+        self._keeper.effects = GangEffects(self.cluster, outlet, self._members_to_bind, self._remedies)
+
+    def feeds(self) -> list[Feed]:
+        """All that it must hear of besides nodes and pods."""
+        return self.cluster.feeds() + [feed for remedy in self._remedies for feed in remedy.feeds()]
+
+    def next_turn(self) -> Gang | bool:
+        """Make one decision, and say whether there was any. A gang's takes long, so it is returned for `attempt`."""
+        # Before every decision, so that freed room goes to the most urgent work that it can serve.
+        self._keeper.tidy()
+        self._review_quotas()
+        self._finder.unpark_helped()
+        if self._members_to_bind:
+            self._outlet.bind(*self._members_to_bind.popleft())
+            return True
+        if self._holds.ripe:
+            self._offer_held_room()
+            return True
+        gang, line = self._keeper.first_due(), self.lines.next_line()
+        if gang and (not line or gang.urgent or gang.order < line.first().order):
+            return gang
+        if line:
+            self._decide(line)
+        return line is not None
+
+    def attempt(self, gang: Gang) -> Steps[None]:
+        """Call neither `next_turn` nor `work` until it ends: the ledger may hold trials."""
+        self._keeper.tidy()
+        if self._keeper.first_due() is gang:
+            yield from self._keeper.attempt(gang)
+
+    def next_alarm(self) -> float:
+        """When `next_turn` has something to do, if nothing happens before."""
+        return self._keeper.next_alarm()
+
+    def work_due_at(self) -> float:
+        return -math.inf if self._finder.has_work else min(remedy.due_at() for remedy in self._remedies)
+
+    def work(self) -> None:
+        """One slice of a long search for a place, and one of a remedy."""
+        if self._finder.has_work:
+            self._finder.work()
+        now = self.cluster.now()
+        if remedy := next((remedy for remedy in self._remedies if remedy.due_at() <= now), None):
+            self._keeper.tidy()
+            remedy.work()
+
+    def request_arrived(self, request: Request) -> None:
+        self.engine.observe(request)
+
+    def pod_pending(self, pod: PendingPod) -> None:
+        self.rationing.remove(pod)
+        if isinstance(pod.need, Waiting):
+            self.lines.remove(pod)
+            self._outlet.tell(pod, pod.need)
+        elif excess := self.engine.ledger.quotas.least_excess(pod.account, pod.need):
+            self._hold_back(pod, pod.need, excess, by_size=False)
+        else:
+            self._enqueue(pod)
+
+    def pod_left(self, pod: PendingPod) -> None:
+        self.lines.remove(pod)
+        self.rationing.remove(pod)
+        self.rationing.settled(pod)
+        self._outlet.untell(pod)
+        for remedy in self._remedies:
+            remedy.pod_left(pod)
+        self._holds.drop(pod.ref.uid)
+        if pod.ref.uid not in self.cluster.pending:
+            self._outlet.pod_gone(pod)
+
+    def node_gained(self, name: str) -> None:
+        self._finder.node_gained(name)
+        self.rationing.node_gained()
+        for remedy in self._remedies:
+            remedy.node_gained(name)
+        self._outlet.node_gained(name)
+        if self.lines.parked or self.rationing or self._holds.ripe or self.engine.ledger.quotas.eased:
+            self._outlet.stirred()
+
+    def quota_changed(self) -> None:
+        self._outlet.stirred()
+
+    def _enqueue(self, pod: PendingPod) -> None:
+        assert isinstance(pod.need, Request)
+        self._outlet.untell(pod)
+        for remedy in self._remedies:
+            remedy.pod_pending(pod)
+        line = self.lines.add(pod, pod.need)
+        if self.lines.is_parked(line) and line.first() is pod and self._finder.outranks_a_reservation(pod):
+            self.lines.unpark(line)
+        if self._holds.ripe or not self.lines.is_parked(line):
+            self._outlet.stirred()
+        if not self.lines.is_parked(line):
+            return
+        self.rationing.settled(pod)
+        if not self._finder.is_searching(line):
+            self._outlet.pod_parked(line, pod)
+            for remedy in self._remedies:
+                remedy.line_stuck(line)
+
+    def _parked(self, line: Line) -> None:
+        self._outlet.line_parked(line)
+        for remedy in self._remedies:
+            remedy.line_stuck(line)
+
+    def _hold_back(self, pod: PendingPod, request: Request, excess: Excess, *, by_size: bool) -> None:
+        self.lines.remove(pod)
+        self._holds.drop(pod.ref.uid)
+        self.rationing.hold(pod, request, by_size=by_size)
+        self._outlet.tell(pod, over_quota(excess))
+
+    def _review_quotas(self) -> None:
+        quotas = self.engine.ledger.quotas
+        eased, quotas.eased = quotas.eased, set()
+        if eased:
+            self._keeper.quotas_changed(eased)
+        self.rationing.review(eased)
+
+    def _offer_held_room(self) -> None:
+        heir = next(iter(self._holds.ripe))
+        del self._holds.ripe[heir]
+        if isinstance(heir, tuple):
+            self._keeper.retry(heir)
+            return
+        pod = self.cluster.pending.get(heir)
+        if pod and (line := self.lines.line_of(pod)) and (booking := self._finder.place_in_hold(pod, line.request)):
+            self._place(pod, line.request, booking)
+
+    def _decide(self, line: Line) -> None:
+        pod, request = line.first(), line.request
+        if excess := self.engine.ledger.quotas.least_excess(pod.account, request):
+            self._hold_back(pod, request, excess, by_size=False)
+            return
+        self._outlet.decided()
+        if (booking := self._finder.place_or_park(line)) is None:
+            self.rationing.settled(pod)
+            return
+        if self._outlet.is_stuck(booking.node):
+            booking = self._choose_unlocked(request) or booking
+        self._place(pod, request, booking)
+
+    def _place(self, pod: PendingPod, request: Request, booking: Booking) -> None:
+        if booking.grants or booking.unnamed:
+            outcome = within_quota(self.engine.ledger, pod.account, request, booking, self._choose_briefly)
+            if isinstance(outcome, Excess):
+                self._hold_back(pod, request, outcome, by_size=True)
+                return
+            booking = outcome
+        self.cluster.assume(pod, booking)
+        self._outlet.bind(pod, booking, "")
+
+    def _choose_briefly(self, request: Request) -> Booking | None:
+        return self.engine.choose(request, None, Effort())
+
+    def _choose_unlocked(self, request: Request) -> Booking | None:
+        ledger = self.engine.ledger
+        stuck = [book.row for book in map(ledger.nodes.get, self._outlet.stuck_nodes()) if book]
+        return self.engine.choose(request, np.delete(np.arange(len(ledger.table.arrays.nodes)), stuck), Effort())

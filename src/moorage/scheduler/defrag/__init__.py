@@ -1,0 +1,1 @@
+"""Moving pods so that waiting work fits."""

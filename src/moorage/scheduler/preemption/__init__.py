@@ -1,0 +1,1 @@
+"""Evicting some work so that more urgent work can run."""

@@ -1,0 +1,1 @@
+"""Teams' shares of the cluster."""
