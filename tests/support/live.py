@@ -6,11 +6,12 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from importlib.resources import files
+from functools import partial
 
 import yaml
 
-from moorage.kube.resources import CRDS, GANGS, INSTANCES, NODES, PODS
+from moorage.dialects.crds import definitions
+from moorage.kube.resources import CRDS, NODES, PODS
 from moorage.sandbox.processes import free_port
 from tests.support.manifests import condition_of
 from tests.support.sandbox import wait_until
@@ -61,10 +62,10 @@ class LiveCluster:
             return None
 
     def install_crds(self):
-        for crd in yaml.safe_load_all(files("moorage.dialects").joinpath("crds.yaml").read_text()):
+        for crd in yaml.safe_load_all(definitions()):
             if not self.get(CRDS, crd["metadata"]["name"]):
                 self.call("POST", CRDS.path(), crd)
-        wait_until(lambda: self.call("GET", GANGS.path()) and self.call("GET", INSTANCES.path()))
+            wait_until(partial(self.call, "GET", f"/apis/moorage.dev/v1alpha1/{crd['spec']['names']['plural']}"))
 
     def add(self, *manifests):
         for manifest in manifests:

@@ -1,8 +1,8 @@
 """`moorage crds`"""
 
-from importlib.resources import files
+from moorage.dialects.crds import definitions
 
 
 def crds() -> None:
     """Print the custom resource definitions, for `kubectl apply -f -`."""
-    print(files("moorage.dialects").joinpath("crds.yaml").read_text(encoding="utf-8"), end="")
+    print(definitions(), end="")

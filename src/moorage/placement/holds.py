@@ -22,6 +22,7 @@ class Hold:
     priority: int
     account: Account
     bookings: dict[str, Booking]  # By their keys in the ledger.
+    tentative: bool  # Nothing has been told to leave for it.
 
     @property
     def nodes(self) -> set[str]:
@@ -37,7 +38,16 @@ class Holds:
         self._by_node: dict[str, dict[Heir, None]] = {}
         self._serial = 0
 
-    def put(self, heir: Heir, title: str, priority: int, account: Account, bookings: Sequence[Booking]) -> None:
+    def put(
+        self,
+        heir: Heir,
+        title: str,
+        priority: int,
+        account: Account,
+        bookings: Sequence[Booking],
+        *,
+        tentative: bool = False,
+    ) -> None:
         """In place of any that the heir has. `title` is for others' reasons: "pod default/train"."""
         self.drop(heir)
         self._serial += 1
@@ -45,7 +55,7 @@ class Holds:
             f"hold {self._serial}/{position}": replace(booking, holder=title, claim=True, account=None)
             for position, booking in enumerate(bookings)
         }
-        hold = self.by_heir[heir] = Hold(priority, account, marked)
+        hold = self.by_heir[heir] = Hold(priority, account, marked, tentative)
         for key, booking in marked.items():
             self._ledger.book(key, booking)
         for node in hold.nodes:

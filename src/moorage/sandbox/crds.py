@@ -1,14 +1,14 @@
 """Installs Moorage's custom resource definitions, as `moorage crds | kubectl apply -f -` would."""
 
 import asyncio
-from importlib.resources import files
 
 import yaml
 
+from moorage.dialects.crds import definitions
 from moorage.dialects.objects import Metadata, Wire
 from moorage.kube.client import Client
 from moorage.kube.errors import NotFound
-from moorage.kube.resources import CRDS, GANGS, INSTANCES, Resource
+from moorage.kube.resources import CRDS, Resource
 from moorage.model.errors import MoorageError
 from moorage.sandbox.control_plane import POLL_SECONDS, START_SECONDS
 
@@ -19,10 +19,12 @@ class _Any(Wire):
 
 async def install_crds(client: Client) -> None:
     """Return once they are served, so that a service which starts now finds them at its first look."""
-    for definition in yaml.safe_load_all(files("moorage.dialects").joinpath("crds.yaml").read_text(encoding="utf-8")):
-        await client.create(CRDS, definition)
-    for resource in (GANGS, INSTANCES):
-        await _until_served(client, resource)
+    crds = list(yaml.safe_load_all(definitions()))
+    for crd in crds:
+        await client.create(CRDS, crd)
+    for spec in (crd["spec"] for crd in crds):
+        version, plural = spec["versions"][0]["name"], spec["names"]["plural"]
+        await _until_served(client, Resource(spec["group"], version, plural, spec["scope"] == "Namespaced"))
 
 
 async def _until_served(client: Client, resource: Resource) -> None:

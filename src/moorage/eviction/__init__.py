@@ -1,0 +1,1 @@
+"""Which pods must leave or move so that others fit. Pure."""

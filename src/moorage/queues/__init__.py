@@ -1,0 +1,1 @@
+"""What each team deserves of the cluster, and who may take from whom. Pure."""
