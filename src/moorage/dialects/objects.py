@@ -49,8 +49,14 @@ class NodeSelector(Wire):
     node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
 
 
+class PreferredNodes(Wire):
+    weight: int = 0
+    preference: NodeSelectorTerm = field(default_factory=NodeSelectorTerm)
+
+
 class NodeAffinity(Wire):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[PreferredNodes, ...] = ()
 
 
 class PodAffinityTerm(Wire):
@@ -60,8 +66,14 @@ class PodAffinityTerm(Wire):
     namespace_selector: LabelSelector | None = None
 
 
+class PreferredPods(Wire):
+    weight: int = 0
+    pod_affinity_term: PodAffinityTerm = field(default_factory=PodAffinityTerm)
+
+
 class PodAffinity(Wire):
     required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[PreferredPods, ...] = ()
 
 
 class Affinity(Wire):
@@ -79,6 +91,13 @@ class Toleration(Wire):
 
 class SpreadConstraint(Wire):
     when_unsatisfiable: str = ""
+    topology_key: str = ""
+    max_skew: int = 1
+    min_domains: int | None = None
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
 
 
 class Resources(Wire):
@@ -116,13 +135,15 @@ class PodSpec(Wire):
     scheduler_name: str = "default-scheduler"
     priority: int = 0
     priority_class_name: str = ""
+    preemption_policy: str = "PreemptLowerPriority"
+    restart_policy: str = "Always"
     active_deadline_seconds: int | None = None
     scheduling_gates: tuple[Named, ...] = ()
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
-    volumes: tuple[dict[str, Raw], ...] = ()  # Only the names of their sources matter.
+    volumes: tuple[dict[str, Raw], ...] = ()  # Few sources matter, and `storage` decodes those.
     resource_claims: tuple[Named, ...] = ()
     resources: Resources | None = None
     overhead: Quantities = {}
@@ -151,10 +172,13 @@ class Condition(Wire):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class PodStatus(Wire):
     phase: str = ""
+    nominated_node_name: str = ""
+    start_time: str | None = None
     host_ip: str = field(default="", name="hostIP")
     pod_ip: str = field(default="", name="podIP")
     conditions: tuple[Condition, ...] = ()
@@ -194,3 +218,7 @@ class Node(Wire):
     metadata: Metadata
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class Namespace(Wire):
+    metadata: Metadata

@@ -7,11 +7,6 @@ from moorage.model.errors import InvalidInput
 from moorage.model.rules import NODE_NAME_KEY, NodeRules, Operator, Repulsion, Requirement, Toleration
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-# Sources that tie a pod to some nodes, clash with other pods' mounts, or count against an attach limit.
-_PLACED_VOLUMES = frozenset(
-    {"persistentVolumeClaim", "ephemeral", "awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk"}
-    | {"iscsi", "portworxVolume", "rbd", "vsphereVolume"}
-)
 
 
 class UnsupportedRule(InvalidInput):
@@ -63,9 +58,6 @@ def _unevaluated_fields(spec: objects.PodSpec) -> Iterator[str]:
     for index, constraint in enumerate(spec.topology_spread_constraints):
         if constraint.when_unsatisfiable != "ScheduleAnyway":
             yield f"spec.topologySpreadConstraints[{index}]"
-    for index, volume in enumerate(spec.volumes):
-        for source in sorted(volume.keys() & _PLACED_VOLUMES):
-            yield f"spec.volumes[{index}].{source}"
     for index, toleration in enumerate(spec.tolerations):
         if toleration.operator not in ("", "Equal", "Exists"):
             yield f"spec.tolerations[{index}].operator"
