@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
+from moorage.dialects.queues import QueueObject, read_queue
 from moorage.kube.feeds import Feed
+from moorage.kube.resources import Ref
 from moorage.model.occupants import Claimant, Permit
+from moorage.model.queues import Queue
 from moorage.placement.holds import Holds
 from moorage.placement.ledger import Ledger
 from moorage.scheduler.preemption.occupants import Occupants
@@ -14,6 +17,13 @@ class Register:
         self, ledger: Ledger, holds: Holds, occupants: Occupants, now: Callable[[], float], eased: Callable[[], None]
     ) -> None:
         self.version = 0  # Rises when a Queue changes.
+        self._queues: dict[str, Queue] = {}
+
+    def apply(self, queue: QueueObject) -> None:
+        self._queues[queue.metadata.name] = read_queue(queue)
+
+    def remove(self, ref: Ref) -> None:
+        self._queues.pop(ref.name, None)
 
     def feeds(self) -> list[Feed]:
         return []
