@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from bench import assembly, engine, gangs, groups, hami, healing, machine, openb, packing, report, throughput
+from bench import assembly, churn, engine, gangs, groups, hami, healing, machine, openb, packing, report, throughput
 from bench.findings import Findings
-from bench.suite import Sizes, Suite
+from bench.suite import ChurnChoice, Sizes, Suite
 from moorage.cli.sandbox import BinariesDirectory
 from moorage.model.errors import InvalidInput, MoorageError
 from moorage.model.gangs import MAX_GANG_SIZE
@@ -25,6 +25,7 @@ BENCHMARKS: dict[str, Callable[[Suite], Findings]] = {
     "assembly": assembly.run,
     "engine": engine.run,
     "packing": packing.run,
+    "churn": churn.run,
 }
 _FULL = Sizes()
 
@@ -43,6 +44,15 @@ def bench(
     group_count: Annotated[int, typer.Option("--groups", min=1, help="Placement groups in the burst.")] = _FULL.groups,
     members: Annotated[int, typer.Option(min=16, max=MAX_GANG_SIZE, help="In the largest instance.")] = _FULL.members,
     steady_seconds: Annotated[int, typer.Option(min=1, help="How long to count its writes.")] = _FULL.steady_seconds,
+    lifetimes: Annotated[int, typer.Option(min=1, help="A churn run's length, in mean lifetimes.")] = _FULL.lifetimes,
+    trace: Annotated[list[str] | None, typer.Option(help="Churn on this trace only. Repeatable.")] = None,
+    seed: Annotated[list[int] | None, typer.Option(help="Churn with this seed only. Repeatable.")] = None,
+    load: Annotated[
+        list[float] | None, typer.Option(min=0.01, max=2, help="Churn at this load only, such as 0.9. Repeatable.")
+    ] = None,
+    variant: Annotated[
+        list[str] | None, typer.Option(help=f"Churn with only this of {', '.join(churn.VARIANTS)}. Repeatable.")
+    ] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Time each subject this often, in turns, for a median.")] = 1,
     all_policies: Annotated[bool, typer.Option("--all-policies", help="Pack with binpack and spread too.")] = False,
     traces: Annotated[
@@ -57,6 +67,8 @@ def bench(
     """Measure Moorage against its targets. Exits with 1 if one is missed or an audit fails."""
     if unknown := [name for name in names or () if name not in BENCHMARKS]:
         raise InvalidInput(f"there is no benchmark named {unknown[0]!r}. Choose from {', '.join(BENCHMARKS)}.")
+    choice = ChurnChoice(traces=trace or (), seeds=seed or (), loads=load or (), variants=variant or ())
+    churn.check_choice(choice)
     if traces:
         openb.check_directory(traces)
     if json:
@@ -71,9 +83,16 @@ def bench(
         groups=group_count,
         members=members,
         steady_seconds=steady_seconds,
+        lifetimes=lifetimes,
     )
     suite = Suite(
-        sizes, rounds=rounds, all_policies=all_policies, traces=traces, binaries=binaries, ray_python=ray_python
+        sizes,
+        rounds=rounds,
+        all_policies=all_policies,
+        traces=traces,
+        binaries=binaries,
+        ray_python=ray_python,
+        churn=choice,
     )
 
     outcome = report.Outcome(hardware=machine.hardware(), sizes=sizes, rounds=rounds, trials=suite.finished)

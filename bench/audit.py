@@ -3,21 +3,26 @@
 Each audit returns a line for each fault.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from operator import itemgetter
 
 import msgspec
 from msgspec import Struct
 
 from bench.workload import BLOCK, NODES_PER_RACK, POD_CPU_MILLI, POD_MEMORY_MIB, Job
 from moorage.dialects.objects import Pod
+from moorage.replay.devices import device_id
 from moorage.replay.result import Placement
-from moorage.replay.trace import WHOLE_GPU, TraceNode, TracePod
+from moorage.replay.timed.scenario import Life
+from moorage.replay.trace import WHOLE_GPU, Shape, TimedPod, TraceNode, TracePod
 from moorage.sandbox.audit import Share
 from moorage.sandbox.fleet import RACK, NodeSpec
 
+_ROUNDING = 1e-3  # Seconds.
 _HAMI_CARD = re.compile(r"([^,:;]+),NVIDIA,(\d+),(\d+):")
 _HAMI_LIST = re.compile(f"(?:{_HAMI_CARD.pattern})+;")
 
@@ -148,16 +153,48 @@ def audit_replay(nodes: Sequence[TraceNode], pods: Sequence[TracePod], placement
     for pod, placement in zip(pods, placements, strict=True):
         if not placement.node:
             continue
-        shape, node = pod.shape, by_name[placement.node]
-        if (count := len(set(placement.gpus) & set(range(node.gpus)))) != shape.gpus:
-            faults.append(f"{pod.name} asked for {shape.gpus} GPUs and got {count} of {node.name}'s")
-        if shape.models and node.model not in shape.models:
-            faults.append(f"{pod.name} does not accept the {node.model} of {node.name}")
-        tally.add(node.name, "millicores", shape.cpu_milli, node.cpu_milli)
-        tally.add(node.name, "MiB", shape.memory_mib, node.memory_mib)
-        for index in placement.gpus:
-            tally.add(f"GPU {index} of {node.name}", "thousandths", shape.gpu_milli, WHOLE_GPU)
+        node = by_name[placement.node]
+        faults += _placement_faults(pod.name, pod.shape, node, placement.gpus)
+        _charge(tally, pod.shape, node, placement.gpus)
     return faults + tally.faults()
+
+
+def audit_history(nodes: Sequence[TraceNode], pods: Sequence[TimedPod], lives: Sequence[Life]) -> list[str]:
+    """`audit_replay` at every moment, with terminating pods counted. Also, no pod ran early, twice over or too long."""
+    by_name = {node.name: node for node in nodes}
+    faults, changes = [], []
+    for pod, life in zip(pods, lives, strict=True):
+        free_from = pod.arrival
+        for stay in life.stays:
+            node = by_name[stay.booking.node]
+            named = {share.device for grant in stay.booking.grants for share in grant.shares}
+            gpus = [index for index in range(node.gpus) if device_id(node.name, index) in named]
+            faults += _placement_faults(pod.name, pod.shape, node, gpus)
+            if stay.began < free_from:
+                faults.append(f"{pod.name} started on {node.name} before it arrived, or left its last node")
+            free_from = stay.left
+            if stay.left > stay.began:
+                changes += [(stay.began, 1, pod.shape, node, gpus), (stay.left, -1, pod.shape, node, gpus)]
+        if (ran := sum(s.stopped - s.began for s in life.stays if s.stopped < math.inf)) > pod.seconds + _ROUNDING:
+            faults.append(f"{pod.name} ran for {ran:.0f} of its {pod.seconds:.0f} seconds")
+    tally = _Tally()
+    for _, sign, shape, node, gpus in sorted(changes, key=itemgetter(0, 1)):
+        _charge(tally, shape, node, gpus, sign)
+    return faults + tally.faults()
+
+
+def _placement_faults(name: str, shape: Shape, node: TraceNode, gpus: Sequence[int]) -> Iterator[str]:
+    if (count := len(set(gpus) & set(range(node.gpus)))) != shape.gpus:
+        yield f"{name} asked for {shape.gpus} GPUs and got {count} of {node.name}'s"
+    if shape.models and node.model not in shape.models:
+        yield f"{name} does not accept the {node.model} of {node.name}"
+
+
+def _charge(tally: _Tally, shape: Shape, node: TraceNode, gpus: Sequence[int], sign: int = 1) -> None:
+    tally.add(node.name, "millicores", sign * shape.cpu_milli, node.cpu_milli)
+    tally.add(node.name, "MiB", sign * shape.memory_mib, node.memory_mib)
+    for index in gpus:
+        tally.add(f"GPU {index} of {node.name}", "thousandths", sign * shape.gpu_milli, WHOLE_GPU)
 
 
 def _bound(fleet: Sequence[NodeSpec], jobs: Sequence[Job], pods: Sequence[Pod]) -> Iterator[tuple[Job, Pod, NodeSpec]]:

@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from msgspec import Struct
 from bench import machine
 from bench.ceiling import ceiling_subject
 from bench.rig import Subject, Trial, run_trial
+from moorage.replay.timed.churn import DEFAULT_LIFETIMES
 from moorage.sandbox.binaries import UnsupportedPlatform, find_binaries
 
 
@@ -27,6 +28,16 @@ class Sizes(Struct, frozen=True, kw_only=True):
     groups: int = 200
     members: int = 1000
     steady_seconds: int = 30
+    lifetimes: int = DEFAULT_LIFETIMES
+
+
+class ChurnChoice(Struct, frozen=True, kw_only=True):
+    """Which runs of the churn benchmark to make. An empty field takes the protocol's."""
+
+    traces: Sequence[str] = ()
+    seeds: Sequence[int] = ()
+    loads: Sequence[float] = ()
+    variants: Sequence[str] = ()
 
 
 @dataclass(slots=True)
@@ -37,6 +48,7 @@ class Suite:
     traces: Path | None = None
     binaries: Path | None = None
     ray_python: Path | None = None
+    churn: ChurnChoice = field(default_factory=ChurnChoice)
     finished: list[Trial] = field(default_factory=list)
 
     def trials(self, *subjects: Subject) -> list[list[Trial]]:

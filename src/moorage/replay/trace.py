@@ -1,5 +1,6 @@
 """The nodes and pods of a trace, and their readers for the columns of Alibaba's openb trace."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -49,6 +50,25 @@ class Shape(Struct, frozen=True, kw_only=True, cache_hash=True):
 class TracePod(Struct, frozen=True):
     name: str
     shape: Shape
+
+
+class Standing(Struct, frozen=True, kw_only=True, cache_hash=True):
+    """What decides whom a pod yields to."""
+
+    priority: int = 0
+    gang: str = ""
+    gang_size: int = 0
+    queue: str = ""
+    namespace: str = ""
+    movable: bool = False
+
+
+class TimedPod(Struct, frozen=True, gc=False):
+    name: str
+    shape: Shape
+    standing: Standing = Standing()
+    arrival: float = 0  # In seconds.
+    seconds: float = math.inf  # How long it runs.
 
 
 class SkippedRow(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """The cluster as the scheduler would see it now, built from one list of each kind of object."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from moorage.dialects import objects
@@ -7,6 +8,7 @@ from moorage.dialects.instances.members import instance_name
 from moorage.dialects.instances.objects import Instance
 from moorage.gangs.gang import Key, Order
 from moorage.kube.client import Client
+from moorage.kube.decoding import Reader, Unreadable
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import INSTANCES, NODES, PODS, Ref
 from moorage.placement.ledger import Ledger
@@ -56,3 +58,15 @@ async def take_snapshot(client: Client, settings: Settings) -> Snapshot:
         gang.last_joined = 0  # They are new only to this list.
     cluster.keeper.tidy()
     return Snapshot(cluster, pods, instances, members)
+
+
+def feed_stored(feeds: Iterable[Feed], stored: Mapping[str, Sequence[bytes]]) -> None:
+    """Tell each feed of its objects, which are JSON. A resource that is not in `stored` is not installed."""
+    for feed in feeds:
+        reader = Reader[object](feed.type)
+        for item in map(reader.item, stored.get(str(feed.resource), ())):
+            if isinstance(item, Unreadable):
+                feed.on_unreadable(item.ref, item.raw, item.error)
+            else:
+                feed.on_change(item)
+        feed.on_listed(str(feed.resource) in stored)
