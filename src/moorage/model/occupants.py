@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from moorage.model.quotas import Account
 from moorage.model.requests import Booking
+from moorage.model.rules import Requirement
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -20,9 +21,24 @@ class Occupant:
     ours: bool = False  # Moorage is its scheduler.
     bound_at: float | None = None  # Seconds since 1970.
     leaving: bool = False  # It is being deleted, or has been told to leave.
+    gone_by: float | None = None  # When its grace period ends, once it is being deleted.
     preempts: bool = True
     movable: bool = False  # It has said so.
     nominee: str = ""  # Its status.nominatedNodeName.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    """A disruption budget."""
+
+    namespace: str
+    name: str
+    selector: tuple[Requirement, ...] | None = ()  # All must hold. None covers no pod.
+    allowed: int = 0  # How many more of its pods may be evicted now.
+    counted: frozenset[str] = frozenset()  # The names of pods whose eviction `allowed` has taken in already.
+
+    def covers(self, pod: Occupant) -> bool:
+        return self.selector is not None and all(test.accepts(pod.labels.get(test.key)) for test in self.selector)
 
 
 @dataclass(frozen=True, slots=True)
