@@ -2,4 +2,4 @@
 
 from tests.differential.suite import agreement_tests
 
-TestAgreement = agreement_tests(cases_per_family=30, least_of_each_verdict=6)
+TestAgreement = agreement_tests(cases_per_family=40, least_of_each_verdict=10)

@@ -102,9 +102,9 @@ class Case:
         namespace["metadata"]["labels"][self.key("team")] = "theirs"
         return name_of(namespace)
 
-    def offer(self, resource, amount):
+    def offer(self, resource, amount, node=None):
         for field in ("capacity", "allocatable"):
-            self.target["status"][field][resource] = str(amount)
+            (node or self.target)["status"][field][resource] = str(amount)
 
     def pending(self, name, priority):
         return self._pod(

@@ -88,7 +88,7 @@ def preferences(case):
 
 def nominated_room(case):
     """A nominee and the probe may want the same CPUs, port or last place on the node."""
-    nominee, contest = _nominee(case), case.pick("cpu", "cpu", "port", "place")
+    nominee, contest = _nominee(case, case.target), case.pick("cpu", "cpu", "port", "place")
     for pod in (nominee, case.probe):
         if contest == "cpu":
             append(pod, "spec.containers", container("large", {"cpu": case.pick("32", "33", "33")}))
@@ -96,14 +96,20 @@ def nominated_room(case):
             append(pod, "spec.containers", container("rival", ports=[{"containerPort": 9000, "hostPort": 9000}]))
     if contest == "place":
         case.offer("pods", case.pick(2, 2, 3))
+    if case.chance(0.3):  # Its own nomination neither counts against it nor ties it down.
+        case.probe["status"] = {"nominatedNodeName": name_of(case.pick(case.target, case.neighbours[0]))}
 
 
 def nominated_company(case):
     """A nominee can repel the probe or skew its spread, but cannot be the pod that it must be near."""
-    nominee, relation = _nominee(case), case.pick("repels", "is shunned", "skews", "attracts")
+    host = case.target if case.chance(0.8) else case.neighbours[0]
+    nominee, relation = _nominee(case, host), case.pick("repels", "is shunned", "skews", "attracts")
     for pod in (nominee, case.probe):
         _label(case, pod, app="a" if pod is nominee or relation != "attracts" else "b")
-    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {case.key("app"): "a"}}}
+    for node in (case.target, host):
+        node["metadata"]["labels"][case.key("aisle")] = "shared"
+    selector = {"matchLabels": {case.key("app"): "a"}}
+    term = {"topologyKey": case.pick(HOSTNAME, case.key("aisle")), "labelSelector": selector}
     if relation == "repels":
         append(nominee, _ANTI_AFFINITY, term)
     elif relation == "is shunned":
@@ -118,13 +124,13 @@ def nominated_company(case):
         append(case.probe, _SPREAD, _constraint(case, case.key("bay")))
 
 
-def _nominee(case):
-    """A pod that waits for its victim to leave the target. Only those two want what they contend for."""
+def _nominee(case, node):
+    """A pod that waits for its victim to leave the node. Only those two want what they contend for."""
     licence = "example.com/licence"
-    case.offer(licence, 1)
+    case.offer(licence, 1, node)
     nominee = case.pending("nominee", case.pick(*PRIORITIES))
-    nominee["status"] = {"nominatedNodeName": name_of(case.target)}
-    for pod in (nominee, terminate(case.resident())):
+    nominee["status"] = {"nominatedNodeName": name_of(node)}
+    for pod in (nominee, terminate(case.resident(node))):
         append(pod, "spec.containers", container("licensed", {licence: "1"}))
     return nominee
 

@@ -11,6 +11,7 @@ from tests.differential.trial import judge
 def agreement_tests(*, cases_per_family, least_of_each_verdict):
     """A test class. Only the cases of the selected tests are stored, so that `-k` saves time."""
     families = {family: seeds(family, cases_per_family) for family in (*REFUSALS, "preferences")}
+    families["mixtures"] = seeds("mixtures", 5 * cases_per_family)  # Few pods pass several rules at once.
 
     def over(groups):
         return pytest.mark.parametrize("seeds", groups.values(), ids=list(groups))

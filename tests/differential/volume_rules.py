@@ -82,20 +82,19 @@ def provisioning(case):
     case.target["metadata"]["labels"][case.key("site")] = "a"
     fields = {"provisioner": _NO_PROVISIONER} if case.chance(0.1) else {}
     if case.chance(0.75):
-        fields["allowedTopologies"] = [
-            {
-                "matchLabelExpressions": [
-                    {"key": case.key(word), "values": list(case.pick("a", "ab", "b"))} for word in words
-                ]
-            }
-            for words in (case.pick(["site"], ["site"], ["site", "zone"], ["absent"]) for _ in case.times(1, 2))
-        ]
+        terms = case.pick([["site"]], [["site"]], [["site", "zone"]], [["absent"], ["site"]], [["absent"], ["zone"]])
+        fields["allowedTopologies"] = [_topology(case, words) for words in terms]
     storage_class = _class(case, **fields)
     _mount(case, case.probe, name_of(_claim(case, storage_class)))
     if case.chance(0.25):  # An earlier attempt chose a node for another claim.
         chosen = _claim(case, storage_class)
         chosen["metadata"]["annotations"] = {SELECTED_NODE: name_of(case.pick(case.target, case.neighbours[0]))}
         _mount(case, case.probe, name_of(chosen))
+
+
+def _topology(case, words):
+    requirements = [{"key": case.key(word), "values": list(case.pick("a", "ab", "b"))} for word in words]
+    return {"matchLabelExpressions": requirements}
 
 
 def storage_capacity(case):
