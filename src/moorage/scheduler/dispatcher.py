@@ -1,9 +1,9 @@
-"""Takes a pod from its booking to its node: what the node's plugin must be told, any locks, and then the Binding."""
+"""Takes a pod from its booking to its node: its volumes, what the node's plugin must be told, locks, the Binding."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Coroutine, Iterator, Mapping
 from typing import Any
 
 from moorage.dialects.gang_objects import SEAT
@@ -18,12 +18,11 @@ from moorage.placement.books import NodeBook
 from moorage.scheduler.binder import Binder, Outcome
 from moorage.scheduler.cluster import Cluster, PendingPod
 from moorage.scheduler.locks import LockFailed, NodeLocks, Stuck
+from moorage.scheduler.storage.preparer import Preparer, Tell, Wait
 
 log = logging.getLogger(__name__)
 
 _FEW_HANDOVERS, _PAUSE_IN_A_BURST_SECONDS = 8, 0.2
-
-Tell = Callable[[str], None]
 
 
 class Dispatcher:
@@ -32,21 +31,17 @@ class Dispatcher:
         self._client = client
         self._cluster = cluster
         self._binder = binder
+        self._preparer = Preparer(client, cluster)
         self._handovers = 0  # Pods that are taking a lock, or binding under one.
         self._unlabelled: asyncio.Queue[tuple[Ref, Mapping[str, str]]] = asyncio.Queue()
 
     def send(
         self, pod: PendingPod, booking: Booking, tell: Tell, *, tenancy: str = "", patient: bool = False
     ) -> Coroutine[Any, Any, Outcome]:
-        """For a pod that is assumed. A bind that needs no lock takes its vacancy at once, before it is awaited."""
-        try:
-            papers = self._papers(pod, booking, tenancy)
-        except InvalidInput as error:
-            return _refuse(str(error))
-        if papers.locks:
-            return self._send_in_turn(pod, booking, tenancy, tell, patient=patient)
-        self._binder.reserve()
-        return self._binder.bind(pod.ref, booking.node, papers.annotations, tell)
+        """For a pod that is assumed. A bind with nothing to wait for takes its vacancy at once, not when awaited."""
+        if wait := self._preparer.wait_of(pod.ref.uid):
+            return self._send_after(wait, pod, booking, tenancy, tell, patient=patient)
+        return self._send(pod, booking, tenancy, tell, patient=patient)
 
     async def label_forever(self) -> None:
         """Labels that a burst of binds has put off follow at leisure."""
@@ -55,6 +50,28 @@ class Dispatcher:
             if pod.uid in self._cluster.ledger.bookings:
                 await self._label(pod, labels)
                 await self._client.clock.sleep(_PAUSE_IN_A_BURST_SECONDS if self._handovers >= _FEW_HANDOVERS else 0)
+
+    async def _send_after(
+        self, wait: Wait, pod: PendingPod, booking: Booking, tenancy: str, tell: Tell, *, patient: bool
+    ) -> Outcome:
+        if refusal := await wait(tell):
+            return Outcome(refusal=refusal)
+        await self._binder.vacancy()
+        if pod.ref.uid not in self._cluster.assumed:
+            return Outcome(gone=True)
+        return await self._send(pod, booking, tenancy, tell, patient=patient)
+
+    def _send(
+        self, pod: PendingPod, booking: Booking, tenancy: str, tell: Tell, *, patient: bool
+    ) -> Coroutine[Any, Any, Outcome]:
+        try:
+            papers = self._papers(pod, booking, tenancy)
+        except InvalidInput as error:
+            return _refuse(str(error))
+        if papers.locks:
+            return self._send_in_turn(pod, booking, tenancy, tell, patient=patient)
+        self._binder.reserve()
+        return self._binder.bind(pod.ref, booking.node, papers.annotations, tell)
 
     def _papers(self, pod: PendingPod, booking: Booking, tenancy: str) -> Handover:
         cluster = self._cluster

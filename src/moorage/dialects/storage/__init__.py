@@ -1,0 +1,1 @@
+"""Kubernetes' storage objects, and the volumes of pods."""
