@@ -42,8 +42,11 @@ _POLL_SECONDS, _PATIENCE_SECONDS = 0.5, 45
 
 @dataclass(frozen=True)
 class Verdict:
-    fits: bool | None  # None if the scheduler said nothing.
+    fits: bool | None  # None if the scheduler said nothing, or failed.
     message: str
+
+
+_SILENCE = Verdict(None, "it said nothing")
 
 
 @dataclass(frozen=True)
@@ -150,7 +153,7 @@ async def _hear(client, cases, scheduler):
     while silent and client.clock.monotonic() - last_news < _PATIENCE_SECONDS:
         await asyncio.sleep(_POLL_SECONDS + len(cases) / 500)
         scheduler.check()
-        still_silent = sum(verdict.fits is None for verdict in (await _verdicts(client, cases)).values())
+        still_silent = sum(verdict is _SILENCE for verdict in (await _verdicts(client, cases)).values())
         if still_silent < silent:
             silent, last_news = still_silent, client.clock.monotonic()
     scheduler.kill()
@@ -175,8 +178,10 @@ def _verdict(case, stored):
             return Verdict(True, f"chose {choice} for {name_of(written)}")
     condition = condition_of(probe)
     if condition and condition["status"] == "False":
-        return Verdict(False, f"{condition['reason']}: {condition['message']}")
-    return Verdict(None, "no verdict")
+        # A pod that passed the rules and then failed to bind was not refused by them.
+        fits = None if condition["reason"] == "SchedulerError" else False
+        return Verdict(fits, f"{condition['reason']}: {condition['message']}")
+    return _SILENCE
 
 
 def _storage_choice(manifest):
