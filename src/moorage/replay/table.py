@@ -26,8 +26,8 @@ class Row:
     separator: str
     fault: str = ""  # Why the cells cannot be trusted, if they cannot.
 
-    def amount(self, column: str, *, most: int) -> int:
-        """Read a whole number from 0 to `most`."""
+    def amount(self, column: str, *, least: int = 0, most: int) -> int:
+        """Read a whole number from `least` to `most`."""
         text = self.cells[column]
         if not text:
             raise InvalidInput(f"{column} is empty. Write 0 if you mean none")
@@ -35,8 +35,8 @@ class Row:
         if not _NUMBER.fullmatch(plain):
             raise InvalidInput(f"{column} is {quoted(text)}, which is not a number. Write digits only, with no unit")
         value = Decimal(plain)
-        if not 0 <= value <= most:
-            raise InvalidInput(f"{column} is {quoted(text)}, but it must be from 0 to {most}")
+        if not least <= value <= most:
+            raise InvalidInput(f"{column} is {quoted(text)}, but it must be from {least} to {most}")
         if value != int(value):
             raise InvalidInput(f"{column} is {quoted(text)}, but it must be a whole number")
         return int(value)

@@ -19,7 +19,7 @@ MODELS_COLUMN = "gpu_spec"
 _MOST_CPU_MILLI = 10**8
 _MOST_MEMORY_MIB = 2**28
 _MOST_GPUS = 256
-_MISSING_VALUES = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})  # As data tools write them.
+MISSING_VALUES = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})  # As data tools write them.
 _TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
 _Item = TypeVar("_Item")
@@ -83,15 +83,15 @@ def capacity_of(nodes: Iterable[TraceNode]) -> int:
 
 def read_nodes(path: Path) -> tuple[list[TraceNode], list[SkippedRow]]:
     """Return the good rows and the bad ones. Raise `InvalidInput` only if the file as a whole is of no use."""
-    return _read(path, "node", _parse_node, NODE_COLUMNS)
+    return read_rows(path, "node", _parse_node, NODE_COLUMNS)
 
 
 def read_pods(path: Path) -> tuple[list[TracePod], list[SkippedRow]]:
     """Return the good rows and the bad ones. Raise `InvalidInput` only if the file as a whole is of no use."""
-    return _read(path, "pod", _parse_pod, POD_COLUMNS, [MODELS_COLUMN])
+    return read_rows(path, "pod", parse_pod, POD_COLUMNS, [MODELS_COLUMN])
 
 
-def _read(
+def read_rows(
     path: Path, noun: str, parse: Callable[[Row], _Item], columns: Sequence[str], optional: Sequence[str] = ()
 ) -> tuple[list[_Item], list[SkippedRow]]:
     """Parse each row on its own. The first of `columns` holds a unique name."""
@@ -127,7 +127,7 @@ def _parse_node(row: Row) -> TraceNode:
     )
 
 
-def _parse_pod(row: Row) -> TracePod:
+def parse_pod(row: Row) -> TracePod:
     cpu_milli = row.amount("cpu_milli", most=_MOST_CPU_MILLI)
     memory_mib = row.amount("memory_mib", most=_MOST_MEMORY_MIB)
     gpus = row.amount("num_gpu", most=_MOST_GPUS)
@@ -142,6 +142,6 @@ def _parse_pod(row: Row) -> TracePod:
 
 
 def _parse_models(text: str) -> frozenset[str]:
-    if text.lower() in _MISSING_VALUES:
+    if text.lower() in MISSING_VALUES:
         return frozenset()
     return frozenset(model.strip() for model in text.split("|")) - {""}

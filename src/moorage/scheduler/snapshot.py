@@ -8,7 +8,7 @@ from moorage.dialects.instances.members import instance_name
 from moorage.dialects.instances.objects import Instance
 from moorage.gangs.gang import Key, Order
 from moorage.kube.client import Client
-from moorage.kube.decoding import Reader, Unreadable
+from moorage.kube.decoding import Unreadable, reader_for
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import INSTANCES, NODES, PODS, Ref
 from moorage.placement.ledger import Ledger
@@ -60,11 +60,12 @@ async def take_snapshot(client: Client, settings: Settings) -> Snapshot:
     return Snapshot(cluster, pods, instances, members)
 
 
-def feed_stored(feeds: Iterable[Feed], stored: Mapping[str, Sequence[bytes]]) -> None:
+def feed_stored(feeds: Iterable[Feed], stored: Mapping[str, Sequence[bytes | Unreadable]]) -> None:
     """Tell each feed of its objects, which are JSON. A resource that is not in `stored` is not installed."""
     for feed in feeds:
-        reader = Reader[object](feed.type)
-        for item in map(reader.item, stored.get(str(feed.resource), ())):
+        reader = reader_for(feed.type)
+        for raw in stored.get(str(feed.resource), ()):
+            item = raw if isinstance(raw, Unreadable) else reader.item(raw)
             if isinstance(item, Unreadable):
                 feed.on_unreadable(item.ref, item.raw, item.error)
             else:

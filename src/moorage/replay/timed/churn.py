@@ -10,16 +10,28 @@ from moorage.replay.trace import TimedPod
 
 DEFAULT_LIFETIME_SECONDS = 7 * 3600  # The mean in openb's default trace is 7.2 hours.
 DEFAULT_LIFETIMES = 6  # The length of a run.
+_MOST_LOAD = 10
 _MOST_PODS = 5_000_000
 
 
 def churn(
-    pods: Sequence[TimedPod], capacity: float, *, load: float, lifetime: float, duration: float, seed: int
+    pods: Sequence[TimedPod],
+    capacity: float,
+    *,
+    load: float,
+    lifetime: float,
+    duration: float,
+    seed: int,
+    head_start: bool = True,
 ) -> list[TimedPod]:
     """Arrivals that would keep `load` times `capacity` busy if none had to wait. A gang is drawn as one.
 
-    As many arrive at the start as would be running by then, so the load is steady from the first moment.
+    With a head start, as many arrive at time 0 as would be running by then, so the load is steady from the first.
     """
+    if not 0 < load <= _MOST_LOAD:
+        raise InvalidInput(f"the load is {load}, but it must be above 0 and at most {_MOST_LOAD}. Write 0.9 for 90%")
+    if not capacity:
+        raise InvalidInput("no node has a GPU, so there is no capacity to load")
     units = _units(pods)
     if not (demand := sum(pod.shape.demand for pod in pods)):
         raise InvalidInput("no pod of the trace asks for a GPU, so no number of them makes a load")
@@ -30,7 +42,7 @@ def churn(
             "Shorten --duration or lengthen --lifetime"
         )
     rng, drawn = random.Random(seed), []
-    for number, moment in enumerate(_moments(rng, running / lifetime, -lifetime, duration)):
+    for number, moment in enumerate(_moments(rng, running / lifetime, -lifetime if head_start else 0, duration)):
         unit, seconds = rng.choice(units), rng.expovariate(1 / lifetime)
         standing = unit[0].standing
         for pod in unit:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from msgspec import Struct
 
-from moorage.replay.timed.scenario import History, Life
+from moorage.replay.timed.scenario import History, Life, QueueUse
 
 # The most devices that a job of each size asks for.
 SIZES = {
@@ -30,12 +30,15 @@ class Waits(Struct, frozen=True, rename="camel"):
 
 class Measures(Struct, frozen=True, kw_only=True, rename="camel"):
     seconds: float  # That were measured.
+    devices: int
     pods: int  # That arrived in that time.
     allocation_percent: float
     waits: list[Waits]
     evictions: int
     moves: int
     moved_percent: float  # Moves for each hundred of those pods.
+    queues: Sequence[QueueUse]
+    fairness_index: float | None
 
 
 def measure(history: History) -> Measures:
@@ -48,13 +51,23 @@ def measure(history: History) -> Measures:
     )
     return Measures(
         seconds=round(history.end - history.begin, 3),
+        devices=history.devices,
         pods=pods,
         allocation_percent=round(100 * used / max(history.devices, 1), 4),
         waits=[summarize_waits(size, waits) for size, waits in waits_by_size(history).items()],
         evictions=sum(life.evictions for life in history.lives),
         moves=moves,
         moved_percent=round(100 * moves / max(pods, 1), 4),
+        queues=history.queues,
+        fairness_index=fairness_index(history.queues),
     )
+
+
+def fairness_index(queues: Sequence[QueueUse]) -> float | None:
+    """Jain's index of use over share, for the leaves that had a share: 1 if all are alike, 1/n if one took all."""
+    ratios = [queue.used / queue.share for queue in queues if queue.leaf and queue.share]
+    squares = sum(ratio**2 for ratio in ratios)
+    return round(sum(ratios) ** 2 / (len(ratios) * squares), 4) if squares else None
 
 
 def waits_by_size(history: History) -> dict[str, list[tuple[float, bool]]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from moorage.dialects import objects
+from moorage.kube.decoding import Unreadable
 from moorage.model.requests import Booking
 
 DEFAULT_TERMINATION_SECONDS = 30  # Kubernetes' default grace period.
@@ -24,7 +25,8 @@ class Job(Struct, frozen=True, gc=False):
 class Scenario(Struct, frozen=True, kw_only=True):
     nodes: Sequence[objects.Node]
     jobs: Sequence[Job]  # In the order of arrival.
-    others: Mapping[str, Sequence[bytes]] = {}  # Queues, budgets and so on as JSON, by resource: "queues.moorage.dev".
+    # Queues, budgets and so on as JSON, by resource: "queues.moorage.dev". Also the unreadable nodes and pods.
+    others: Mapping[str, Sequence[bytes | Unreadable]] = {}
     start: int = _ARBITRARY_START  # Seconds since 1970.
     duration: float = math.inf  # If infinite, it runs until nothing more happens.
     warm_up: float = 0  # So many seconds at the start are not measured.
@@ -57,8 +59,18 @@ class Life:
     moves: int = 0
 
 
+class QueueUse(Struct, frozen=True):
+    """Means over the measured time, in devices of all models, with its descendants."""
+
+    name: str
+    used: float
+    share: float
+    leaf: bool
+
+
 class History(Struct, frozen=True, kw_only=True):
     lives: Sequence[Life]  # Of the jobs that arrived.
+    queues: Sequence[QueueUse] = ()
     devices: int
     begin: float  # Of the time that is measured.
     end: float

@@ -23,14 +23,20 @@ from moorage.dialects import native, objects
 from moorage.dialects.gang_objects import SEAT
 from moorage.dialects.handover import handover
 from moorage.gangs.gang import Gang, Key, Member
-from moorage.kube.resources import Ref
+from moorage.kube.feeds import Feed
+from moorage.kube.resources import BUDGETS, NODES, PODS, Ref
+from moorage.model.occupants import Occupant
 from moorage.model.requests import Booking, Request
 from moorage.placement.steps import finish
 from moorage.replay.timed import amounts
 from moorage.replay.timed.clock import SimulatedClock, timestamp
+from moorage.replay.timed.disruptions import Disruptions
 from moorage.replay.timed.scenario import History, Job, Life, Scenario, Stay
 from moorage.scheduler.cluster import PendingPod, read_need
 from moorage.scheduler.decider import Decider
+from moorage.scheduler.defrag.mover import Mover
+from moorage.scheduler.defrag.plan import Effects as MoveEffects
+from moorage.scheduler.defrag.plan import Plan
 from moorage.scheduler.outlet import Outlet
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.snapshot import feed_stored
@@ -45,6 +51,19 @@ class _Pod:
     wire: objects.Pod
     seconds_left: float
     stay: Stay | None = None
+
+
+class _Moves(MoveEffects):
+    def __init__(self, mover: Mover, writes: deque[Callable[[], None]], move: Callable[[str], None]) -> None:
+        self._mover = mover
+        self._writes = writes
+        self._move = move
+
+    def store(self, plan: Plan) -> None:
+        self._writes.append(partial(self._mover.stored, plan, plan.status))
+
+    def evict(self, plan: Plan, pod: Occupant) -> None:
+        self._writes.append(partial(self._move, pod.uid))
 
 
 def simulate(scenario: Scenario, settings: Settings, on_arrival: Callable[[], None] = lambda: None) -> History:
@@ -67,8 +86,15 @@ class _Simulation(Outlet):
         self._cluster = self._decider.cluster
         for node in scenario.nodes:
             self._cluster.apply_node(node)
-        feed_stored(self._decider.feeds(), scenario.others)
+        cluster = self._cluster
+        unreadable = (
+            Feed(NODES, objects.Node, cluster.apply_node, cluster.remove_node, cluster.unreadable_node),
+            Feed(PODS, objects.Pod, cluster.apply_pod, cluster.remove_pod, cluster.unreadable_pod),
+        )
+        feed_stored([*self._decider.feeds(), *unreadable], scenario.others)
+        self._disruptions = Disruptions(scenario.others.get(str(BUDGETS), ()), cluster.occupants.budgets)
         self._cluster.keeper.set_can_save(True)
+        self._decider.mover.effects = _Moves(self._decider.mover, self._writes, partial(self._evict, moved=True))
         self._appetites = amounts.Appetites(self._cluster.ledger.nodes.values())
 
     def run(self, on_arrival: Callable[[], None]) -> History:
@@ -179,6 +205,8 @@ class _Simulation(Outlet):
         pod.life.waits[-1] = (pod.life.waits[-1][0], self._now)
         cluster.apply_pod(pod.wire)
         self._start(pod, booking)
+        if len(pod.life.stays) > 1:
+            self._disruptions.runs_again(pod.life)
 
     def _start(self, pod: _Pod, booking: Booking) -> None:
         book = self._cluster.ledger.nodes.get(booking.node)
@@ -208,9 +236,12 @@ class _Simulation(Outlet):
         if self._now >= self._scenario.warm_up:
             pod.life.moves += moved
             pod.life.evictions += not moved
-        metadata = replace(pod.wire.metadata, deletion_timestamp=timestamp(int(self._clock.seconds)))
+        metadata = replace(
+            pod.wire.metadata, deletion_timestamp=timestamp(math.ceil(self._clock.seconds + self._scenario.termination))
+        )
         pod.wire = replace(pod.wire, metadata=metadata)
         self._cluster.apply_pod(pod.wire)
+        self._disruptions.evicted(pod.life, self._cluster.occupants.by_uid[uid])
         self._later(self._scenario.termination, self._recreate, pod)
 
     def _recreate(self, pod: _Pod) -> None:

@@ -1,0 +1,33 @@
+"""`moorage replay` over time."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from moorage.cli.options import Format
+from moorage.cli.output import console
+from moorage.cli.progress import progress_bar
+from moorage.cli.snapshot import warn
+from moorage.model.requests import Policy
+from moorage.replay.timed import report
+from moorage.replay.timed.capture import Capture
+from moorage.replay.timed.measures import measure
+from moorage.replay.timed.simulation import simulate
+from moorage.replay.timed.staging import Wishes, stage
+from moorage.replay.trace import SkippedRow
+from moorage.scheduler.settings import Settings
+
+
+def replay_timed(
+    wishes: Wishes, capture: Capture | None, settings: Settings, policies: Iterable[Policy], output: Format
+) -> list[SkippedRow]:
+    """Print the report, and return the rows that it leaves out."""
+    scenario, skipped = stage(wishes, capture, settings, warn)
+    results = {}
+    for policy in policies:
+        with progress_bar(policy, len(scenario.jobs)) as advance:
+            results[policy] = measure(simulate(scenario, replace(settings, policy=policy), advance))
+    if output is Format.JSON:
+        print(report.as_json(results, nodes=len(scenario.nodes), seed=wishes.seed, skipped=skipped))
+    else:
+        report.print_text(console(), results, nodes=len(scenario.nodes), seed=wishes.seed)
+    return skipped
