@@ -55,6 +55,8 @@ class Dispatcher:
         self, wait: Wait, pod: PendingPod, booking: Booking, tenancy: str, tell: Tell, *, patient: bool
     ) -> Outcome:
         if refusal := await wait(tell):
+            # While the pod is still assumed, so that a change in its need does not let it skip the pause that follows.
+            self._cluster.storage.unassume(pod.ref.uid)
             return Outcome(refusal=refusal)
         await self._binder.vacancy()
         if pod.ref.uid not in self._cluster.assumed:

@@ -13,7 +13,7 @@ from moorage.scheduler.storage.claims import is_open
 from moorage.scheduler.storage.inventory import Inventory
 
 
-def counted(inventory: Inventory, claim: Claim) -> Iterator[Volume]:
+def counted(inventory: Inventory, claim: Claim, *, pending: bool) -> Iterator[Volume]:
     """What the ledger must count for a pod that has the claim."""
     sole, driver = "ReadWriteOncePod" in claim.wish.access_modes, ""
     if volume := inventory.volumes.get(claim.volume):
@@ -21,8 +21,10 @@ def counted(inventory: Inventory, claim: Claim) -> Iterator[Volume]:
             yield volume.attachment
     elif storage_class := inventory.classes.get(claim.wish.storage_class):
         driver = storage_class.driver
-    if sole or driver:
-        yield Volume(claim.key, driver, sole=sole)
+    # A claim that many nodes can mount must not keep a gang that shares it to one.
+    unbound = pending and not claim.bound and claim.wish.access_modes == {"ReadWriteOnce"}
+    if sole or driver or unbound:
+        yield Volume(claim.key, driver, sole, unbound)
 
 
 def drawn_from_stock(inventory: Inventory, claim: Claim) -> Iterator[Volume]:

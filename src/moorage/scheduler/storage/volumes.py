@@ -111,15 +111,15 @@ class Storage(Observer):
                 self.plans[uid] = Plan(choices)
                 for choice in choices:
                     self._inventory.choose(choice)
-                self._follow(user, self._topics_of(user))
             elif self.awaited_by(uid):
                 self.plans[uid] = Plan()
         except Unusable as error:
             self.plans[uid] = Plan(problem=str(error))
+        self._follow(user, self._topics_of(user))
 
     def unassume(self, uid: str) -> None:
         """Its bind failed."""
-        if user := self._users.get(uid):
+        if (user := self._users.get(uid)) and user.pod and user.node:
             self._drop_plan(user)
             self._move(user, "")
             self._stale[user] = None
@@ -180,7 +180,9 @@ class Storage(Observer):
 
     def _count(self, user: _User) -> None:
         known = filter(None, (self._inventory.claims.get(mount.key) for mount in user.mounts.claims))
-        volumes = (volume for claim in known for volume in counted(self._inventory, claim))
+        volumes = (
+            volume for claim in known for volume in counted(self._inventory, claim, pending=user.pod is not None)
+        )
         user.volumes = tuple(sorted({*volumes, *user.mounts.attachments}))
         self._follow(user, self._topics_of(user))
         if user.node:
