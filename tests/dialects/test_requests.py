@@ -105,11 +105,6 @@ def test_the_count_is_a_node_resource_and_the_share_is_not():
 @pytest.mark.parametrize(
     ("fields", "name"),
     [
-        ({"affinity": {"podAffinity": {REQUIRED: [{}]}}}, f"spec.affinity.podAffinity.{REQUIRED}"),
-        ({"affinity": {"podAntiAffinity": {REQUIRED: [{}]}}}, f"spec.affinity.podAntiAffinity.{REQUIRED}"),
-        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "spec.topologySpreadConstraints[0]"),
-        ({"volumes": [{"emptyDir": {}}, {"persistentVolumeClaim": {}}]}, "spec.volumes[1].persistentVolumeClaim"),
-        ({"volumes": [{"ephemeral": {}}]}, "spec.volumes[0].ephemeral"),
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
         ({"tolerations": [{"operator": "Gt"}]}, "spec.tolerations[0].operator"),
     ],
@@ -120,10 +115,8 @@ def test_a_hard_rule_that_is_not_evaluated_is_named(fields, name):
     assert str(refusal.value).startswith(f"{name} is a hard rule")
 
 
-def test_preferences_and_local_volumes_change_nothing():
+def test_local_volumes_change_nothing():
     soft = {
-        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}},
-        "topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}],
         "volumes": [{"name": "a", "emptyDir": {}}, {"name": "b", "projected": {}}, {"name": "c", "hostPath": {}}],
     }
     assert request_of(container(), **soft) == request_of(container())

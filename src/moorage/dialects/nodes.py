@@ -73,6 +73,7 @@ def _node(node: objects.Node, allocatable: dict[str, int], stock: _Stock, catalo
         kinds_by_resource=catalog.kinds_by_resource,
         labels=node.metadata.labels,
         taints=tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints if t.effect != "PreferNoSchedule"),
+        soft_taints=tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints if t.effect == "PreferNoSchedule"),
         cordoned=node.spec.unschedulable,
         device_fault=stock.fault,
         notice=node.metadata.annotations.get(native.AGENT_NOTICE, ""),

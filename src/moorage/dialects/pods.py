@@ -9,6 +9,7 @@ from moorage.dialects.asks import read_asks
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.grants import NoRecord, read_grants
 from moorage.dialects.hami import policies as hami
+from moorage.dialects.pod_rules import read_presence
 from moorage.dialects.resources import containers, host_ports, node_resources
 from moorage.dialects.rules import read_rules
 from moorage.dialects.vendors import VNPU
@@ -49,6 +50,7 @@ def read_request(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Reques
         ports=host_ports(pod.spec),
         policy=_read_policy(pod.metadata.annotations.get(POLICY)) or policy,
         device_policy=device_policy,
+        presence=read_presence(pod),
     )
 
 

@@ -66,7 +66,7 @@ def _while_resizing(pod: objects.Pod, container: str, wanted: dict[str, int], ca
             _raise_to(held, _amounts(status.allocated_resources, catalog))
             pending = pod.condition("PodResizePending")
             if pending and pending.reason == "Infeasible":
-                return wanted | held
+                return {name: amount for name, amount in wanted.items() if name not in (CPU, MEMORY)} | held
             _raise_to(wanted, held)
     return wanted
 

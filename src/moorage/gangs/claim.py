@@ -12,11 +12,13 @@ from msgspec.structs import replace
 
 from moorage.gangs.gang import Gang, Order
 from moorage.model.devices import Ask
+from moorage.model.presence import Presence
 from moorage.model.requests import Booking
 from moorage.placement.books import DeviceBook, Load
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import Preference, tightest
 from moorage.placement.steps import Steps
+from moorage.placement.survey import sought_by
 from moorage.placement.table import CPU_COLUMN
 from moorage.planning.planner import Leaning, Plan, Planner, Problem
 from moorage.planning.shortfall import Shortfall
@@ -118,7 +120,7 @@ class _Emptied:
 
     def judge(self, problem: Problem, own: Mapping[str, Booking]) -> Steps[Shortfall | None]:
         yield from self._catch_up()
-        if (signature := problem.signature()) not in self._answers:
+        if (signature := (problem.signature(), *self._companions(problem))) not in self._answers:
             plan = yield from self.plan(problem, own, leaning=False)
             if len(self._answers) >= _ANSWERS_KEPT:
                 self._answers.clear()
@@ -127,6 +129,7 @@ class _Emptied:
 
     def plan(self, problem: Problem, own: Mapping[str, Booking], *, leaning: bool) -> Steps[Plan | Shortfall]:
         yield from self._catch_up()
+        own = {**own, **{f"companion {at}": booking for at, booking in enumerate(self._companions(problem))}}
         for key, booking in own.items():
             self.ledger.book(f"own {key}", replace(booking, resident=False))
         try:
@@ -134,6 +137,14 @@ class _Emptied:
         finally:
             for key in own:
                 self.ledger.release(f"own {key}")
+
+    def _companions(self, problem: Problem) -> list[Booking]:
+        """The pods that the members must be near. They are taken to stay, and to take no room."""
+        pods = dict.fromkeys(request.presence for request in problem.wanted.values())
+        probes = dict.fromkeys(sought_by(pod.rules.affinity) for pod in pods if pod and pod.rules.affinity)
+        real = self._real
+        found = (pair for probe in probes for pair in real.census.pods_that(probe))
+        return [Booking(node=real.rows[row].node.name, presence=Presence(p.namespace, p.labels)) for p, row in found]
 
     def _catch_up(self) -> Steps[None]:
         real, ledger = self._real, self.ledger
@@ -149,6 +160,13 @@ class _Emptied:
             own_rows = [ledger.nodes[book.node.name].row for book in books]
             self._rows = (np.array(own_rows, np.intp), np.array([book.row for book in books], np.intp))
             self._as_of = as_of
+            self._answers.clear()
+        if ledger.attach_limits != real.attach_limits:
+            for name in ledger.attach_limits.keys() | real.attach_limits.keys():
+                ledger.set_attach_limits(name, real.attach_limits.get(name, {}))
+            self._answers.clear()
+        if ledger.census.namespaces != real.census.namespaces:
+            ledger.census.set_namespaces({**dict.fromkeys(ledger.census.namespaces), **real.census.namespaces})
             self._answers.clear()
         if ledger.residents != real.residents:
             for key in ledger.residents.keys() - real.residents.keys():

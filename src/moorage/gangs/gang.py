@@ -12,6 +12,7 @@ import math
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.model.gangs import Declaration, GangSpec, InstanceNeed, Obstacle, State
 from moorage.model.quotas import Account
@@ -72,6 +73,10 @@ class Seat:
     booking: Booking | None = None  # What is reserved. None once a member has taken it over.
     tenants: tuple[Booking, ...] = ()  # What the pods in a bundle hold of it.
     short: bool = False  # A bundle that has lost some of its room, and stays because pods run in it.
+
+    def __post_init__(self) -> None:
+        if self.expected and self.request and not self.member:
+            self.request = self.request.anonymous()
 
 
 @dataclass(slots=True, eq=False)
@@ -143,6 +148,15 @@ class Gang:
         """A seat with no pod is charged as its fellows are."""
         member = seat.member or (None if self.group_uid else next(iter(self.members.values()), None))
         return member.account if member else Account(self.key[0], _BUNDLE_SCOPES)
+
+    def guess_from(self, request: Request) -> Request:
+        """What a pod that is yet to be created will ask for, given one of its fellows.
+
+        Webhooks tie each follower to its own leader's domain with a node selector, which says nothing of the others'.
+        """
+        guess, keys = request.anonymous(), {level.key for level in self.spec.topology.levels} if self.spec else ()
+        selector = tuple(each for each in guess.rules.selector if each.key not in keys)
+        return replace(guess, rules=replace(guess.rules, selector=selector))
 
     def tenancy(self, rank: int) -> str:
         return f"{self.group_uid}/{rank}"

@@ -111,7 +111,7 @@ class Groups:
             if not seat.booking or not within_limits(bundles[seat.rank], left := self._ledger.bookings[key], request):
                 continue
             book = self._ledger.nodes[seat.node]
-            allowed = self._reservations.allows(request, book)
+            allowed = self._ledger.admits(request, book)
             if allowed and (booking := fit_inside(_without(book, key), seat.booking, left, request)):
                 self._ledger.book(member.uid, booking := replace(booking, account=member.account))
                 self._reservations.set_tenants(gang, seat, (*seat.tenants, booking))
@@ -132,10 +132,11 @@ class Groups:
                 empty, seat.booking, seat.booking, request
             ):
                 large_enough = True
-                if self._reservations.allows(request, book):
+                if self._ledger.admits(request, book):
                     return Verdict(Obstacle.INCOMPLETE, f"has no room left for the pod in {which}")
         if large_enough:
-            return Verdict(Obstacle.INCOMPLETE, f"has {which} only where the pod's node rules do not let it run")
+            rules = "rules about nodes and other pods" if request.minds_others else "node rules"
+            return Verdict(Obstacle.INCOMPLETE, f"has {which} only where the pod's {rules} do not let it run")
         return Verdict(Obstacle.INVALID, f"cannot take the pod, which asks for more than {which} holds")
 
 

@@ -1,7 +1,7 @@
 """Seats in the ledger: room that is kept for a gang while no pod holds it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from moorage.gangs.gang import Gang, Member, Seat
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.fit import booking_on, device_indexes, fit
+from moorage.placement.labels import Verdict
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import member_preference
 from moorage.placement.soundness import is_sound, would_be_sound
@@ -55,8 +56,10 @@ class Reservations:
 
     def reserve_again(self, gang: Gang, seat: Seat) -> None:
         """Reserve the seat's own node, on the same devices if they are free. If it has no room, the seat loses it."""
+        if seat.expected and seat.request and not seat.member:
+            seat.request = gang.guess_from(seat.request)
         book, request = self.ledger.nodes.get(seat.node), seat.request
-        if book and request and self.allows(request, book):
+        if book and request and self._allows(gang, seat, request, book):
             booking = booking_on(book, request, seat.devices)
             if not booking or not would_be_sound(book, booking) or self._lacks_network(gang, booking):
                 if seat.node in self.ledger.unnetworked and _spans_nodes(gang):
@@ -94,9 +97,6 @@ class Reservations:
             self.vacate(gang, seat)
             del gang.seats[seat.rank]
 
-    def allows(self, request: Request, book: NodeBook) -> bool:
-        return self.ledger.labels.allows(request.rules, book.row)
-
     def has_its_room(self, gang: Gang, seat: Seat) -> bool:
         """Other schedulers cannot see reservations, and devices fail."""
         book = self.ledger.nodes.get(seat.node)
@@ -106,7 +106,9 @@ class Reservations:
         if seat.booking and self._lacks_network(gang, seat.booking):
             return False
         book = self.ledger.nodes.get(seat.node)
-        return bool(book and seat.request and self.allows(seat.request, book) and self.has_its_room(gang, seat))
+        return bool(
+            book and seat.request and self._allows(gang, seat, seat.request, book) and self.has_its_room(gang, seat)
+        )
 
     def is_tied(self, gang: Gang, is_lost: Callable[[Seat], bool]) -> bool:
         """Whether a seat that stays holds a device with a network fault."""
@@ -117,6 +119,22 @@ class Reservations:
             for seat in gang.seats.values()
         )
         return any(is_cut_off(self.ledger, booking) for booking in bookings if booking)
+
+    def _allows(self, gang: Gang, seat: Seat, request: Request, book: NodeBook) -> bool:
+        if not self.ledger.labels.allows(request.rules, book.row):
+            return False
+        broken = self._rules_broken(request, book, [seat]) if request.minds_others else set()
+        # It may have come first in its plan, and these rules do not bind it to those that came after.
+        if broken and broken <= {Verdict.POD_AFFINITY, Verdict.SPREAD}:
+            broken = self._rules_broken(request, book, gang.seats.values())
+        return not broken
+
+    def _rules_broken(self, request: Request, book: NodeBook, without: Iterable[Seat]) -> set[Verdict]:
+        survey = self.ledger.survey(for_seat=True)
+        for seat in without:
+            if seat.booking and (home := self.ledger.nodes.get(seat.node)):
+                survey.add(seat.booking, home.row, -1)
+        return {verdict for verdict, barred in survey.bars(request) if barred[book.row]}
 
     def _lacks_network(self, gang: Gang, booking: Booking) -> bool:
         return is_cut_off(self.ledger, booking) and _spans_nodes(gang)

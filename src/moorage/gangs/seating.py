@@ -36,12 +36,13 @@ class Seating:
     def fill(self, gang: Gang, candidates: Sequence[Member]) -> None:
         """Give the empty seats to pods that wait."""
         for seat, member in self._pair(gang, unseated(gang, candidates)):
-            if seat.expected and seat.request != member.request:
+            guess = gang.guess_from(member.request) if seat.expected and member.request else member.request
+            if seat.expected and seat.request not in (member.request, guess):
                 # The guess was wrong, and will be as wrong for the others.
                 for other in gang.seats.values():
                     if other.expected and not other.member:
                         self._reservations.release(gang, other)
-                        other.request = member.request
+                        other.request = guess
             if seat.pod != member.name:
                 gang.revision += 1
             seat.member, seat.pod = member, member.name

@@ -24,6 +24,7 @@ class Node(Struct, frozen=True, kw_only=True):
     kinds_by_resource: Mapping[str, Kind] = {}  # The resources that count devices.
     labels: Mapping[str, str] = {}
     taints: tuple[Taint, ...] = ()
+    soft_taints: tuple[Taint, ...] = ()  # PreferNoSchedule. They keep no pod off.
     cordoned: bool = False
     device_fault: str = ""  # Why its devices are unknown, if its inventory cannot be read.
     notice: str = ""  # What its agent has to say to people.

@@ -3,8 +3,10 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.model.devices import Ask, Grant, Kind
+from moorage.model.presence import Presence
 from moorage.model.quotas import Account
 from moorage.model.rules import NO_RULES, HostPort, NodeRules
 from moorage.model.volumes import Volume
@@ -43,6 +45,18 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     volumes: tuple[Volume, ...] = ()
     policy: Policy | None = None  # None takes the cluster's.
     device_policy: DevicePolicy | None = None
+    presence: Presence | None = None
+
+    @property
+    def minds_others(self) -> bool:
+        """Whether pods on one node can decide if it may go to another."""
+        return self.presence is not None or (bool(self.volumes) and any(v.sole or v.unbound for v in self.volumes))
+
+    def anonymous(self) -> "Request":
+        """What it has in common with any pod of its shape."""
+        if not (self.presence or self.volumes or self.rules.volumes):
+            return self
+        return replace(self, presence=None, volumes=(), rules=replace(self.rules, volumes=()))
 
 
 class Booking(Struct, frozen=True, kw_only=True, gc=False):
@@ -52,6 +66,7 @@ class Booking(Struct, frozen=True, kw_only=True, gc=False):
     resources: Amounts = ()
     ports: tuple[HostPort, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    presence: Presence | None = None
     grants: tuple[Grant, ...] = ()  # In start order.
     # Devices that it holds with no record of which. On a node that names its devices, this closes the whole kind.
     unnamed: tuple[tuple[Kind, int], ...] = ()

@@ -1,6 +1,5 @@
 """Kubernetes' rules about which nodes a pod may use."""
 
-from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
@@ -57,8 +56,6 @@ def _integer(text: str) -> int | None:
 
 
 class Taint(Struct, frozen=True):
-    """A taint that keeps pods off a node. Those that only express a preference are left out."""
-
     key: str
     value: str = ""
     effect: str = "NoSchedule"
@@ -82,26 +79,14 @@ class NodeRules(Struct, frozen=True, kw_only=True, cache_hash=True):
     tolerations: tuple[Toleration, ...] = ()
     # What each of its volumes allows, with the volume's name. Each is judged as `affinity` is, and all must hold.
     volumes: tuple[tuple[str, tuple[tuple[Requirement, ...], ...]], ...] = ()
-    repelled: tuple[Requirement, ...] = ()  # All must hold. They come from other pods' anti-affinity.
+    preferred: tuple[tuple[int, tuple[Requirement, ...]], ...] = ()  # Weights, and the terms that earn them.
+    repelled: tuple[Requirement, ...] = ()  # Always empty.
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.covers(taint) for toleration in self.tolerations)
 
 
 NO_RULES = NodeRules()
-
-
-class Repulsion(Struct, frozen=True):
-    """A bound pod's demand that certain other pods stay out of its domain."""
-
-    domain_key: str
-    selector: tuple[Requirement, ...]
-    namespaces: frozenset[str] | None  # None means all.
-
-    def targets(self, namespace: str, labels: Mapping[str, str]) -> bool:
-        if self.namespaces is not None and namespace not in self.namespaces:
-            return False
-        return all(requirement.accepts(labels.get(requirement.key)) for requirement in self.selector)
 
 
 class HostPort(Struct, frozen=True):

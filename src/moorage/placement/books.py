@@ -2,13 +2,14 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from moorage.model.devices import WHOLE_CORES, Device, Kind
 from moorage.model.nodes import Node
 from moorage.model.partitions import Partition
 from moorage.model.requests import Booking
 from moorage.model.rules import HostPort
+from moorage.model.volumes import Volume
 from moorage.placement.loads import NO_LOAD, NO_MARKS, PLAIN_MARKS, Load, Marks, peak_loads
 
 __all__ = ["NO_LOAD", "DeviceBook", "Load", "NodeBook", "peak_loads"]
@@ -88,6 +89,7 @@ class NodeBook:
         "_by_id",
         "_counted",
         "_unusual",
+        "attach_limits",
         "bookings",
         "closed",
         "closed_kinds",
@@ -105,6 +107,7 @@ class NodeBook:
         self.node = node
         self.row = row  # In the ledger's arrays.
         self.bookings = bookings
+        self.attach_limits: Mapping[str, int] = {}  # By driver.
         self.free = dict(node.allocatable)
         self.ports: list[HostPort] = []
         self.devices = [DeviceBook(device, position) for position, device in enumerate(node.devices)]
@@ -140,7 +143,17 @@ class NodeBook:
     def draft(self, keep: Callable[[str, Booking], bool] | None = None) -> "NodeBook":
         """A copy to try things on, with all of the bookings or those that `keep` accepts."""
         kept = {key: booking for key, booking in self.bookings.items() if not keep or keep(key, booking)}
-        return NodeBook(self.node, self.row, kept)
+        draft = NodeBook(self.node, self.row, kept)
+        draft.attach_limits = self.attach_limits
+        return draft
+
+    def over_attached(self, volumes: Sequence[Volume], *, booked: bool = False) -> Iterator[tuple[str, int]]:
+        """The drivers whose limits these would exceed, and by how many. One that is attached already takes nothing."""
+        for driver, limit in self.attach_limits.items():
+            if wanted := {volume.id for volume in volumes if volume.driver == driver}:
+                attached = {v.id for booking in self.bookings.values() for v in booking.volumes if v.driver == driver}
+                if (booked or not wanted <= attached) and (excess := len(attached | wanted) - limit) > 0:
+                    yield driver, excess
 
     def unclaimed(self) -> "NodeBook":
         """The node without what is claimed for a waiting gang. It may be this very book, so do not change it."""

@@ -15,6 +15,7 @@ from moorage.placement.fit import fit
 from moorage.placement.gaps import GapMarket
 from moorage.placement.kernel import NO_FIT, PriceList, Shape
 from moorage.placement.ledger import Ledger
+from moorage.placement.liking import Liking, has_likes, liking
 from moorage.placement.preferences import PREFERENCES, Preference, device_order
 from moorage.placement.prices import quote
 from moorage.placement.reach import Reach
@@ -44,7 +45,7 @@ class Engine:
 
     def observe(self, request: Request) -> None:
         """Learn from an arrival. Call once per pod, whether or not it is placed."""
-        self._demand.observe(request)
+        self._demand.observe(request.anonymous())
 
     def book(self, key: str, booking: Booking) -> None:
         self.ledger.book(key, booking)
@@ -61,12 +62,19 @@ class Engine:
         gives None once that is exhausted, which leaves the question open for the rows not yet refused.
         """
         self._decisions += 1
-        shape = self.score(request)
-        costs, prefer = shape.costs, self.preference(request)
+        shape = self.score(request.anonymous())
+        costs, prefer, likes = shape.costs, self.preference(request), None
         if among is not None and not len(among):
             return None
+        if request.presence or request.volumes or request.rules.volumes:
+            costs = self._own_costs(request, costs)
+        if has_likes(self.ledger, request):
+            likes = liking(self.ledger.survey(), request, costs != NO_FIT)
         while True:
-            row = int(costs.argmin() if among is None else among[costs[among].argmin()])
+            if likes is None:
+                row = int(costs.argmin() if among is None else among[costs[among].argmin()])
+            else:
+                row = _best_liked(costs, likes, among)
             if costs[row] == NO_FIT:
                 return None
             if booking := fit(self.ledger.rows[row], request, prefer, shape.first_picks.item(row), effort):
@@ -102,11 +110,29 @@ class Engine:
             prices = self._prices = self._refresh()
         return prices
 
+    def _own_costs(self, request: Request, shared: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A copy of the costs that it shares with others of its shape, less the nodes that are barred to it alone."""
+        costs = shared.copy()
+        if request.rules.volumes:
+            costs[self.ledger.labels.verdicts(request.rules, len(costs)) != 0] = NO_FIT
+        for _, barred in self.ledger.survey().bars(request) if request.minds_others else ():
+            costs[barred] = NO_FIT
+        return costs
+
     def _refresh(self) -> PriceList:
         longest = max(_REFRESH_INTERVAL, int(_REFRESH_INTERVAL_PER_NODE * len(self.ledger.nodes)))
         self._refresh_at = self._decisions + min(longest, max(1, self._decisions // 2))
         self.ledger.table.arrays.nodes["valued_at"] = -1
         return quote(self.ledger.table, self._demand, self._market, self.ledger.take_churn())
+
+
+def _best_liked(costs: NDArray[np.float32], likes: Liking, among: NDArray[np.intp] | None) -> int:
+    """A stated preference wins over any gain in packing, which only breaks ties."""
+    rows = np.flatnonzero(costs != NO_FIT) if among is None else among[costs[among] != NO_FIT]
+    if not len(rows):
+        return 0 if among is None else int(among[0])
+    rows = rows[likes[rows] == likes[rows].max()]
+    return int(rows[costs[rows].argmin()])
 
 
 def warm_up() -> None:

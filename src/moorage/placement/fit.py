@@ -32,7 +32,7 @@ def fit(
         return None
     asks = request.asks
     if not asks:
-        return Booking(node=book.node.name, resources=request.resources, ports=request.ports)
+        return _booking(book, request, {})
     if (
         first_pick >= 0
         and len(asks) == asks[0].count == 1
@@ -173,6 +173,9 @@ def _node_misses(book: NodeBook, request: Request) -> Iterator[Miss]:
     for name, amount in request.resources:
         if (short := amount - book.free.get(name, 0)) > 0:
             yield Miss(Cause.RESOURCE, short, amount, name)
+    if request.volumes:
+        for driver, excess in book.over_attached(request.volumes):
+            yield Miss(Cause.ATTACH_LIMIT, excess, len(request.volumes), driver)
 
 
 def _ask_miss(book: NodeBook, ask: Ask) -> Miss | None:
@@ -262,6 +265,8 @@ def _booking(book: NodeBook, request: Request, picks: Picks) -> Booking:
         node=book.node.name,
         resources=request.resources,
         ports=request.ports,
+        volumes=request.volumes,
+        presence=request.presence,
         grants=tuple(grants),
         unnamed=tuple(sorted((kind, len(taken)) for kind, taken in unnamed.items())) if unnamed else (),
     )

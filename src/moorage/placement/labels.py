@@ -11,6 +11,8 @@ from moorage.model.nodes import Node
 from moorage.model.rules import CORDON_KEY, NODE_NAME_KEY, NodeRules, Operator, Requirement, Taint
 from moorage.placement.table import grown
 
+Mask = NDArray[np.bool_]  # By row.
+
 _Value = TypeVar("_Value", bound=Hashable)
 _MAX_LABEL_COLUMNS = 256
 _MAX_RECENT_RULES = 256
@@ -24,7 +26,16 @@ class Verdict(IntEnum):
     TAINTED = 2
     SELECTOR = 3
     AFFINITY = 4
-    REPELLED = 5
+    VOLUME = 5
+    # The rest are rules between pods, which a Survey judges.
+    NAMESPACES_UNKNOWN = 6
+    TOPOLOGY_KEY = 7
+    VOLUME_IN_USE = 8
+    VOLUME_ELSEWHERE = 9
+    POD_AFFINITY = 10
+    ANTI_AFFINITY = 11
+    REPELLED = 12
+    SPREAD = 13
 
 
 class Column(Generic[_Value]):
@@ -59,9 +70,11 @@ def label_of(node: Node, key: str) -> str | None:
 class LabelIndex:
     def __init__(self) -> None:
         self.version = 0  # Rises whenever a verdict may have changed.
+        self.softly_tainted: set[int] = set()  # Rows.
         self._nodes: dict[int, Node] = {}
         self._cordons = Column(lambda node: node.cordoned, False)
         self._taints: Column[tuple[Taint, ...]] = Column(lambda node: node.taints, ())
+        self._soft_taints: Column[tuple[Taint, ...]] = Column(lambda node: node.soft_taints, ())
         self._labels: dict[str, Column[str | None]] = {}  # Only for keys that have been asked about.
         self._recent: dict[NodeRules, NDArray[np.int8]] = {}
 
@@ -69,6 +82,8 @@ class LabelIndex:
         self._nodes[row] = node
         self._cordons.set(row, node)
         self._taints.set(row, node)
+        self._soft_taints.set(row, node)
+        (self.softly_tainted.add if node.soft_taints else self.softly_tainted.discard)(row)
         for key, column in list(self._labels.items()):
             column.set(row, node)
             if len(column.values) > 2 * len(self._nodes) + 64:
@@ -96,21 +111,31 @@ class LabelIndex:
         """A Verdict for each of the first `rows` rows. Those of unused rows mean nothing."""
         verdicts = np.zeros(rows, np.int8)
         # Later assignments win, so the rules go from last to first.
-        if rules.repelled:
-            verdicts[~self._meets(rules.repelled, rows)] = Verdict.REPELLED
+        for _, terms in rules.volumes:
+            verdicts[~self._meets_any(terms, rows)] = Verdict.VOLUME
         if rules.affinity is not None:
-            matches = np.zeros(rows, np.bool_)
-            for term in filter(None, rules.affinity):
-                matches |= self._meets(term, rows)
-            verdicts[~matches] = Verdict.AFFINITY
+            verdicts[~self._meets_any(rules.affinity, rows)] = Verdict.AFFINITY
         if rules.selector:
-            verdicts[~self._meets(rules.selector, rows)] = Verdict.SELECTOR
-        verdicts[self._taints.where(lambda taints: not all(map(rules.tolerates, taints)), rows)] = Verdict.TAINTED
+            verdicts[~self.meets(rules.selector, rows)] = Verdict.SELECTOR
+        verdicts[self.tainted(rules, rows)] = Verdict.TAINTED
         if not rules.tolerates(Taint(CORDON_KEY)):
             verdicts[self._cordons.where(bool, rows)] = Verdict.CORDONED
         return verdicts
 
-    def _meets(self, requirements: Iterable[Requirement], rows: int) -> NDArray[np.bool_]:
+    def selected(self, rules: NodeRules, rows: int) -> Mask:
+        """By the node selector and the required node affinity."""
+        selected = self.meets(rules.selector, rows)
+        return selected if rules.affinity is None else selected & self._meets_any(rules.affinity, rows)
+
+    def tainted(self, rules: NodeRules, rows: int) -> Mask:
+        return self._taints.where(lambda taints: not all(map(rules.tolerates, taints)), rows)
+
+    def soft_taints(self, rules: NodeRules, rows: int) -> NDArray[np.float64]:
+        """How many of each node's the rules do not tolerate."""
+        counts = [sum(not rules.tolerates(taint) for taint in taints) for taints in self._soft_taints.values]
+        return np.array(counts, np.float64)[self._soft_taints.first(rows)]
+
+    def meets(self, requirements: Iterable[Requirement], rows: int) -> Mask:
         meets = np.ones(rows, np.bool_)
         for requirement in requirements:
             column = self.column(requirement.key)
@@ -120,4 +145,10 @@ class LabelIndex:
                 meets &= listed[column.first(rows)]
             else:
                 meets &= column.where(requirement.accepts, rows)
+        return meets
+
+    def _meets_any(self, terms: Iterable[tuple[Requirement, ...]], rows: int) -> Mask:
+        meets = np.zeros(rows, np.bool_)
+        for term in filter(None, terms):
+            meets |= self.meets(term, rows)
         return meets

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from moorage.model.nodes import Node
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
+from moorage.placement.census import Census
 from moorage.placement.labels import LabelIndex
 from moorage.placement.quotas import Quotas
+from moorage.placement.survey import Survey
 from moorage.placement.table import Table
 
 
@@ -39,6 +41,7 @@ class Ledger:
         self.quotas = Quotas(self.bookings)
         self.table = Table()
         self.labels = LabelIndex()
+        self.census = Census()
         self.observers: list[Observer] = []
         self.attach_limits: dict[str, Mapping[str, int]] = {}  # By node, then by driver.
         self.node_changes = 0
@@ -56,7 +59,12 @@ class Ledger:
             observer.node_changing(node.name)
         row = old.row if old else self.table.take_row()
         book = self.nodes[node.name] = self.rows[row] = NodeBook(node, row, self._by_node.setdefault(node.name, {}))
+        book.attach_limits = self.attach_limits.get(node.name, book.attach_limits)
         self.table.write_node(book)
+        if not old:
+            self._count_pods(book, 1)
+        if not old or (old.node.labels, old.node.taints) != (node.labels, node.taints):
+            self.census.note_upheaval()
         self.labels.set_node(row, node)
         self.unnetworked.pop(node.name, None)
         if ids := [device.id for device in node.devices if not device.networked]:
@@ -72,6 +80,9 @@ class Ledger:
                 observer.node_changing(name)
             book = self.nodes.pop(name)
             del self.rows[book.row]
+            self._count_pods(book, -1)
+            self.census.note_upheaval()
+            self.labels.softly_tainted.discard(book.row)
             self.unnetworked.pop(name, None)
             self.table.free_row(book.row)
             if not book.bookings:
@@ -81,15 +92,35 @@ class Ledger:
 
     def set_attach_limits(self, node: str, limits: Mapping[str, int]) -> None:
         """How many volumes of each driver the node can have. A driver that is not listed has no limit."""
-        self.attach_limits[node] = limits
+        if limits == self.attach_limits.get(node, {}):
+            return
+        if limits:
+            self.attach_limits[node] = limits
+        else:
+            del self.attach_limits[node]
+        if book := self.nodes.get(node):
+            book.attach_limits = limits
+            self.touch(node)
+
+    def touch(self, node: str) -> None:
+        """Outdate what has been worked out about a node."""
+        self.table.write_usage(self.nodes[node], (), ())
+
+    def survey(self, *, for_seat: bool = False) -> Survey:
+        return Survey(self.census, self.labels, self.table, self.nodes, for_seat=for_seat)
 
     def admits(self, request: Request, book: NodeBook) -> bool:
         """Whether every rule that `fit` does not check lets the request onto the node, as the ledger stands."""
-        return self.labels.allows(request.rules, book.row)
+        if not self.labels.allows(request.rules, book.row):
+            return False
+        return not (request.minds_others and any(barred[book.row] for _, barred in self.survey().bars(request)))
 
     def could_admit(self, request: Request) -> NDArray[np.bool_]:
         """By row: whether the rules that no pod's leaving can change allow it."""
-        return np.asarray(self.labels.verdicts(request.rules, len(self.table.arrays.nodes)) == 0)
+        allowed = np.asarray(self.labels.verdicts(request.rules, len(self.table.arrays.nodes)) == 0)
+        if request.presence:
+            allowed &= ~self.survey().barred_for_good(request)
+        return allowed
 
     def book(self, key: str, booking: Booking) -> None:
         """Record a booking, in place of any under that key. Nothing checks that it fits."""
@@ -104,6 +135,8 @@ class Ledger:
             self.quotas.charge(booking, 1)
         for observer in self.observers:
             observer.charged(booking, 1)
+        if booking.presence or booking.volumes:
+            self._count(booking, 1)
         if book := self.nodes.get(booking.node):
             book.bookings[key] = booking
             self.table.write_usage(book, booking.resources, book.apply(booking, 1))
@@ -120,10 +153,13 @@ class Ledger:
     def hand_over(self, old_key: str, key: str, booking: Booking) -> None:
         """Put a booking in the place of one that holds exactly the same. No account changes, so this is quick."""
         self._placements += 1
+        if booking.presence or booking.volumes:
+            self._count(self.bookings[old_key], -1)
+            self._count(booking, 1)
         for bookings in (self.bookings, self._by_node[booking.node]):
             del bookings[old_key]
             bookings[key] = booking
-        if (book := self.nodes.get(booking.node)) and book.unlisted_in(booking):
+        if (book := self.nodes.get(booking.node)) and (booking.presence or book.unlisted_in(booking)):
             self.table.write_usage(book, (), book.review())
 
     @contextmanager
@@ -144,6 +180,15 @@ class Ledger:
         self._placements = self._departures = 0
         return churn
 
+    def _count(self, booking: Booking, sign: int) -> None:
+        self.census.charge(booking, sign)
+        if book := self.nodes.get(booking.node):
+            self.census.place(booking, book.row, sign)
+
+    def _count_pods(self, book: NodeBook, sign: int) -> None:
+        for booking in book.bookings.values():
+            self.census.place(booking, book.row, sign)
+
     def _remove(self, key: str) -> Booking:
         booking = self.bookings.pop(key)
         self.residents.pop(key, None)
@@ -151,6 +196,8 @@ class Ledger:
             self.quotas.charge(booking, -1)
         for observer in self.observers:
             observer.charged(booking, -1)
+        if booking.presence or booking.volumes:
+            self._count(booking, -1)
         neighbours = self._by_node[booking.node]
         del neighbours[key]
         if book := self.nodes.get(booking.node):

@@ -4,8 +4,9 @@ from collections import Counter
 
 from msgspec import Struct
 
+from moorage.model.presence import NO_POD_RULES
 from moorage.model.requests import Request
-from moorage.model.rules import NodeRules
+from moorage.model.rules import Requirement
 from moorage.placement.books import NodeBook
 from moorage.placement.effort import PER_NODE, Effort
 from moorage.placement.fit import misses
@@ -13,6 +14,7 @@ from moorage.placement.labels import Verdict, label_of
 from moorage.placement.ledger import Ledger
 from moorage.placement.misses import Cause, Miss
 from moorage.placement.steps import Steps
+from moorage.placement.survey import Survey
 from moorage.placement.wording import category, detail
 
 NO_NODES = "no nodes"
@@ -48,14 +50,21 @@ class Explanation(Struct, frozen=True):
 def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
     books = list(ledger.nodes.values())
     verdicts = ledger.labels.verdicts(request.rules, len(ledger.table.arrays.nodes)).tolist()
+    survey = ledger.survey()
+    barred = survey.verdicts(request).tolist()
+    subjects = _subjects(survey, request)
     counts: Counter[str] = Counter()
     nearest: dict[str, tuple[tuple[bool, float, int, str], list[Miss]]] = {}
     effort = Effort()
     for book in books:
-        if verdict := verdicts[book.row]:
-            found = [_rule_miss(book, request.rules, Verdict(verdict))]
+        verdict = verdicts[book.row] or barred[book.row]
+        if Verdict.ALLOWED < verdict <= Verdict.TOPOLOGY_KEY:
+            found = [_rule_miss(book, request, Verdict(verdict))]
         else:
             found = _room_misses(book, request, effort)
+            if verdict:  # With room, it is the nearest kind of miss: the pod needs only other pods to change.
+                cause = Cause[Verdict(verdict).name]
+                found.append(Miss(cause, short=0, wanted=1, subject=subjects.get(cause, "")))
         if found:
             name = category(found[0])
             counts[name] += 1
@@ -85,10 +94,31 @@ def _room_misses(book: NodeBook, request: Request, effort: Effort) -> list[Miss]
     return found
 
 
-def _rule_miss(book: NodeBook, rules: NodeRules, verdict: Verdict) -> Miss:
-    subject = ""
+def _rule_miss(book: NodeBook, request: Request, verdict: Verdict) -> Miss:
+    node, rules, subject = book.node, request.rules, ""
+
+    def holds(requirement: Requirement) -> bool:
+        return requirement.accepts(label_of(node, requirement.key))
+
     if verdict is Verdict.TAINTED:
-        subject = next(str(taint) for taint in book.node.taints if not rules.tolerates(taint))
+        subject = next(str(taint) for taint in node.taints if not rules.tolerates(taint))
     elif verdict is Verdict.SELECTOR:
-        subject = next(str(rule) for rule in rules.selector if not rule.accepts(label_of(book.node, rule.key)))
+        subject = next(str(rule) for rule in rules.selector if not holds(rule))
+    elif verdict is Verdict.VOLUME:
+        subject = next(name for name, terms in rules.volumes if not any(t and all(map(holds, t)) for t in terms))
+    elif verdict is Verdict.TOPOLOGY_KEY and request.presence:
+        subject = next(key for key in request.presence.rules.required_keys() if key not in node.labels)
     return Miss(Cause[verdict.name], subject=subject)
+
+
+def _subjects(survey: Survey, request: Request) -> dict[Cause, str]:
+    """What each rule between pods is about."""
+    rules = request.presence.rules if request.presence else NO_POD_RULES
+    names = {
+        Cause.VOLUME_IN_USE: [volume.id for volume in request.volumes if volume.sole and survey.homes_of(volume)],
+        Cause.VOLUME_ELSEWHERE: [volume.id for volume in request.volumes if volume.unbound and survey.homes_of(volume)],
+        Cause.POD_AFFINITY: [term.key for term in rules.affinity],
+        Cause.ANTI_AFFINITY: [term.key for term in rules.anti_affinity],
+        Cause.SPREAD: [spread.key for spread in rules.spreads],
+    }
+    return {cause: " or ".join(dict.fromkeys(each)) for cause, each in names.items()}

@@ -11,6 +11,8 @@ def is_sound(book: NodeBook, booking: Booking, *, new: bool = False) -> bool:
         return False
     if any(sum(map(port.clashes_with, book.ports)) > 1 for port in booking.ports):
         return False
+    if booking.volumes and any(book.over_attached(booking.volumes, booked=True)):
+        return False
     if any(kind in book.closed_kinds for kind, _ in booking.unnamed):
         return False
     for share in (share for grant in booking.grants for share in grant.shares):

@@ -10,6 +10,30 @@ _TEXTS = {
     Cause.TAINTED: ("tainted", "has the taint {subject}, which the pod does not tolerate"),
     Cause.SELECTOR: ("outside the node selector", "does not match the node selector {subject}"),
     Cause.AFFINITY: ("outside the required node affinity", "does not match the required node affinity"),
+    Cause.VOLUME: ("out of a volume's reach", "is not one where the volume {subject} can be used"),
+    Cause.NAMESPACES_UNKNOWN: (
+        "not judged, as namespaces cannot be listed",
+        "cannot be held to the pod's namespaceSelector. Let the scheduler list and watch namespaces",
+    ),
+    Cause.TOPOLOGY_KEY: ("without a topology key", "lacks the label {subject}, which the pod names as a topologyKey"),
+    Cause.ATTACH_LIMIT: ("at a volume attach limit", "can attach {short:,} too few volumes of the driver {subject}"),
+    Cause.VOLUME_IN_USE: (
+        "barred by a volume in use",
+        "cannot have the volume {subject}, which is ReadWriteOncePod and which another pod uses",
+    ),
+    Cause.VOLUME_ELSEWHERE: (
+        "away from a volume that is being bound",
+        "cannot have the volume {subject} while it is being bound for another node",
+    ),
+    Cause.POD_AFFINITY: (
+        "outside the required pod affinity",
+        "is near no pod that the required pod affinity selects, by {subject}",
+    ),
+    Cause.ANTI_AFFINITY: (
+        "barred by the pod's anti-affinity",
+        "is near a pod that the required pod anti-affinity selects, by {subject}",
+    ),
+    Cause.SPREAD: ("barred by a topology spread constraint", "would exceed the maxSkew of the spread over {subject}"),
     Cause.REPELLED: ("barred by another pod's anti-affinity", "is barred by the anti-affinity of a pod near it"),
     Cause.UNREADABLE_POD: ("closed by an unreadable pod", "is closed: {subject}"),
     Cause.UNREADABLE_INVENTORY: ("with an unreadable device inventory", "offers no {noun}s: {subject}"),

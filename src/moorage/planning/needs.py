@@ -13,6 +13,7 @@ from moorage.model.nodes import CPU
 from moorage.model.requests import Request
 from moorage.placement.ledger import Ledger
 from moorage.placement.steps import Steps
+from moorage.planning.company import Company
 from moorage.planning.layout import Layout
 from moorage.planning.room import Counts, Room
 
@@ -41,12 +42,13 @@ class Needs:
         self._ledger = ledger
         self._layout = layout
 
-    def measure(self, room: Room) -> Steps[None]:
+    def measure(self, room: Room, company: Company | None) -> Steps[None]:
         """Gives up, unfinished, if the ledger's arrays grow meanwhile."""
         table_layout = self._ledger.table.layout
         whole_slices = self._comes_in_whole_slices()
         for request, count in self.counts.items():
-            self.by_request[request] = self._add_bound(count, room.of(request), whole_slices=whole_slices)
+            by_row = company.narrow(request, room.of(request)) if company else room.of(request)
+            self.by_request[request] = self._add_bound(count, by_row, whole_slices=whole_slices)
             if len(self.by_request) % 8 == 0:
                 yield
                 if self._ledger.table.layout != table_layout:

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from moorage.model.gangs import Topology
 from moorage.model.requests import Booking, DevicePolicy, Request
 from moorage.placement.ledger import Ledger
+from moorage.placement.liking import has_likes
 from moorage.placement.preferences import Preference, member_preference
 from moorage.placement.steps import Steps
 from moorage.planning import network
+from moorage.planning.company import Company
 from moorage.planning.layout import Layout, Path
 from moorage.planning.needs import Needs
 from moorage.planning.room import Room
@@ -84,16 +86,32 @@ class Planner:
         return shortfall
 
     def _plan(self, problem: Problem, leaning: Leaning | None) -> Steps[Plan | Shortfall]:
-        ledger = self.ledger
-        if len(set(problem.wanted.values())) > MAX_DISTINCT_REQUESTS:
+        requests = set(problem.wanted.values())
+        if len(requests) > MAX_DISTINCT_REQUESTS:
             return Shortfall(f"has more than {MAX_DISTINCT_REQUESTS:,} different requests", limited=True)
-        table_layout = None
+        if not any(request.volumes or has_likes(self.ledger, request) for request in requests):
+            return (yield from self._search(problem, leaning, None))
+        # A stated preference wins over tight packing, so the nodes that are liked best are tried by themselves first.
+        company = Company(self.ledger, problem.wanted, set(problem.fixed.values()))
+        company.only_best_liked = not (leaning or company.likes_to_scatter)
+        outcome = yield from self._search(problem, leaning, company)
+        if isinstance(outcome, Shortfall) and company.has_passed_over_room:
+            company.only_best_liked = False
+            outcome = yield from self._search(problem, leaning, company)
+        if isinstance(outcome, Shortfall) and (rules := company.rules_at_work()):
+            return replace(outcome, text=f"{outcome.text}, given {' and '.join(rules)}")
+        return outcome
+
+    def _search(self, problem: Problem, leaning: Leaning | None, company: Company | None) -> Steps[Plan | Shortfall]:
+        ledger, table_layout = self.ledger, None
         while table_layout != ledger.table.layout:
             table_layout = ledger.table.layout
             fixed = {rank: ledger.nodes[node].row for rank, node in problem.fixed.items() if node in ledger.nodes}
             layout = Layout(problem.topology, self._tree(problem.topology), fixed)
             needs = Needs(ledger, layout, problem.wanted)
-            yield from needs.measure(self._room)
+            if company:
+                company.start_afresh()
+            yield from needs.measure(self._room, company)
         if not needs.may_hold(layout.pinned_level).any():
             return describe(ledger, layout, needs, problem.noun, repairing=bool(fixed))
         appeal = None
@@ -104,8 +122,8 @@ class Planner:
         def prefer(row: int, request: Request) -> Preference:
             return leaning.devices(row) if leaning else member_preference(request, self._device_policy)
 
-        search = Search(ledger, layout, needs, prefer, appeal)
-        outcome = yield from _try_homes(search, layout, needs, appeal)
+        search = Search(ledger, layout, needs, prefer, appeal, company)
+        outcome = yield from _try_homes(search, layout, needs, appeal, company)
         if isinstance(outcome, dict):
             return outcome if layout.sliced or fixed else _in_rank_order(outcome, problem.wanted, layout.paths)
         limit = SEARCH_LIMIT if outcome else 0
@@ -121,16 +139,21 @@ class Planner:
         return self._trees[keys]
 
 
-def _try_homes(search: Search, layout: Layout, needs: Needs, appeal: Appeal | None) -> Steps[Plan | bool]:
+def _try_homes(
+    search: Search, layout: Layout, needs: Needs, appeal: Appeal | None, company: Company | None
+) -> Steps[Plan | bool]:
     """A plan, or else whether the search was cut short."""
     by_rank = sorted(needs.wanted)
     # Reserving no cores works only while some are left, so those members go first.
     groups = {request: order for order, request in enumerate(needs.counts)}
     keys = {r: (any(a.cores for a in r.asks), *(-n for n in needs.sizes[r]), order) for r, order in groups.items()}
     by_size = sorted(by_rank, key=lambda rank: keys[needs.wanted[rank]])
+    if company:
+        by_size.sort(key=lambda rank: not needs.wanted[rank].minds_others)  # They have the fewest choices.
+        by_rank, by_size = company.in_order(by_rank), company.in_order(by_size)
     quick = _PLACEMENTS_PER_MEMBER * len(by_rank) + _LEAST_PLACEMENTS
     orders = [by_rank] if by_size == by_rank else [by_rank, by_size]
-    for level in () if layout.paths or appeal else _preferred_levels(layout):
+    for level in () if layout.paths or appeal or (company and company.likes_to_scatter) else _preferred_levels(layout):
         for home, _ in zip(_homes(layout, needs, level, None), range(_PREFERRED_DOMAINS_TRIED), strict=False):
             for ranks in orders:
                 if plan := (yield from search.run(home, ranks, search.placements + quick)):

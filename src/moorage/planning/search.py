@@ -16,6 +16,7 @@ from moorage.placement.fit import every_fit
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import Preference
 from moorage.placement.steps import Steps
+from moorage.planning.company import Company
 from moorage.planning.layout import Layout, Path
 from moorage.planning.needs import Needs
 from moorage.planning.tree import Ids
@@ -34,6 +35,7 @@ class Search:
         needs: Needs,
         prefer: Callable[[int, Request], Preference],
         appeal: Appeal | None,
+        company: Company | None,
     ) -> None:
         self.placements = 0  # Made so far, undone ones included.
         self._ledger = ledger
@@ -41,6 +43,7 @@ class Search:
         self._needs = needs
         self._prefer = prefer
         self._appeal = appeal
+        self._company = company
         self._levels = len(layout.rules)
         # The most that each domain could still take, by request and level.
         self._left = {request: [room.copy() for room in b.by_level] for request, b in needs.by_request.items()}
@@ -82,7 +85,7 @@ class Search:
         """Put the member in each place in turn, and undo that when resumed or closed. False is a node that failed."""
         request, mark = self._needs.wanted[rank], len(self._ruled_out)
         try:
-            for path in self._paths(home, rank, request):
+            for path in self._paths(home, rank, request, self._likes(home, request)):
                 if self._left_at_home[request] < self._unplaced[request]:
                     return
                 book, fitted = self._draft(path[-1]), False
@@ -105,15 +108,32 @@ class Search:
             while len(self._ruled_out) > mark:
                 self._adjust(*self._ruled_out.pop())
 
-    def _paths(self, above: Path, rank: int, request: Request) -> Iterator[Path]:
+    def _likes(self, home: Path, request: Request) -> Appeal | None:
+        """By level and domain: how much the member likes the best node there. Minus infinity if it may use none."""
+        if self._company is None:
+            return None
+        tree, has_room = self._layout.tree, self._left[request][-2] > 0
+        inside = tree.domains[len(home) - 1] == home[-1] if home else np.ones(len(has_room), np.bool_)
+        likes = [self._company.choices(request, has_room, inside)]
+        for level in reversed(range(self._levels - 1)):
+            likes.insert(0, np.full(tree.size(level), -np.inf))
+            np.maximum.at(likes[0], tree.parents[level + 1], likes[1])
+        return likes
+
+    def _paths(self, above: Path, rank: int, request: Request, likes: Appeal | None) -> Iterator[Path]:
         level = len(above)
         if level == self._levels:
-            yield above
+            if not likes or likes[-1][above[-1]] > -np.inf:
+                yield above
             return
         left, domains = self._left[request], self._layout.allowed(level, above[-1] if above else 0, rank)
         together = self._unplaced_in_slice[request, self._layout.slice_of(level, rank)] or 1
-        for domain in self._best_first(level, domains[left[level][domains] >= together], rank, request):
-            yield from self._paths((*above, domain), rank, request)
+        domains = domains[left[level][domains] >= together]
+        if likes:
+            domains = domains[likes[level][domains] > -np.inf]
+            ordered = domains[np.lexsort((self._costs(level, domains, rank, request), -likes[level][domains]))].tolist()
+        for domain in ordered if likes else self._best_first(level, domains, rank, request):
+            yield from self._paths((*above, domain), rank, request, likes)
             if level + 1 < self._levels and not left[level + 1][self._layout.tree.children(level + 1, domain)].any():
                 self._rule_out(request, level, domain)
 
@@ -166,6 +186,8 @@ class Search:
             del book.bookings[f"rank {rank}"]
             layout.remove(rank)
         book.apply(booking, sign)
+        if self._company:
+            self._company.account(request, booking, path[-1], sign)
         self._unplaced[request] -= sign
         self._unplaced_weight -= sign * self._needs.weight(request)
         for level, domain in enumerate(path):

@@ -10,21 +10,18 @@ An assumed pod is booked but still listed in `pending`. Only proof that its bind
 """
 
 import itertools
-import logging
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from moorage.dialects import objects, writes
+from moorage.dialects import objects
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.gang_objects import SEAT, GangObject
 from moorage.dialects.gangs import disagreement
-from moorage.dialects.handover import Outline, outline_of
+from moorage.dialects.handover import outline_of
 from moorage.dialects.nodes import NodeReader
-from moorage.dialects.pods import node_name_in, read_booking, read_request
+from moorage.dialects.pods import node_name_in, read_booking
 from moorage.dialects.quotas import ResourceQuota, account_of, read_quota
-from moorage.dialects.rules import UnsupportedRule, read_repulsions
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Order
 from moorage.gangs.keeper import Keeper
@@ -32,57 +29,26 @@ from moorage.kube.clock import Clock, SystemClock, steady_time
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import GANGS, QUOTAS, Ref
 from moorage.model.errors import InvalidInput
-from moorage.model.quotas import Account, Quota
+from moorage.model.presence import Presence
+from moorage.model.quotas import Quota
 from moorage.model.requests import Booking, DevicePolicy, Request
 from moorage.model.volumes import Volume
 from moorage.placement.ledger import Ledger
+from moorage.scheduler.faults import Faults
 from moorage.scheduler.gangs.owners import WATCHED_KINDS
 from moorage.scheduler.gangs.records import Records
 from moorage.scheduler.gangs.roster import Roster
+from moorage.scheduler.neighbours import Neighbours
+from moorage.scheduler.pending import Listener, PendingPod, read_need, shown_on
 from moorage.scheduler.preemption.occupants import Occupants
+from moorage.scheduler.presences import Presences
 from moorage.scheduler.queues.register import Register
-from moorage.scheduler.repulsions import Repulsions
 from moorage.scheduler.storage.volumes import Storage
 
-log = logging.getLogger(__name__)
+__all__ = ["NOT_FAILED", "Cluster", "Listener", "PendingPod", "read_need"]
 
 # A pod that fails arrives as a deletion. One that succeeds must be seen, since its gang has not lost it.
 NOT_FAILED = "status.phase!=Failed"
-
-
-@dataclass(slots=True, eq=False)
-class PendingPod:
-    ref: Ref
-    order: Order
-    version: str
-    labels: Mapping[str, str]
-    need: Request | Waiting  # What it asks for, or why that cannot be considered.
-    shown: Waiting | None  # What its condition says now.
-    account: Account
-    outline: Outline
-    has_seat: bool
-
-    @property
-    def priority(self) -> int:
-        return -self.order[0]
-
-
-class Listener:
-    """Hears of changes. This base ignores them."""
-
-    def request_arrived(self, request: Request) -> None:
-        """A pod of ours is seen for the first time, whether or not it has a node."""
-
-    def pod_pending(self, pod: PendingPod) -> None:
-        """The pod is new, or what it needs has changed, or it was forgotten."""
-
-    def pod_left(self, pod: PendingPod) -> None:
-        """It no longer waits for a decision."""
-
-    def node_gained(self, name: str) -> None:
-        """The node may now take something that it could not before."""
-
-    def quota_changed(self) -> None: ...
 
 
 class Cluster:
@@ -99,18 +65,19 @@ class Cluster:
         self.catalog = catalog
         self.pending: dict[str, PendingPod] = {}
         self.assumed: set[str] = set()
-        self.faults: dict[str, str] = {}  # What could not be read, by node name or pod uid.
         self._names = scheduler_names
         self._listener = listener or Listener()
         self._node_reader = NodeReader(catalog)
         self.grantees: dict[str, str] = {}  # The names of bound pods that have grants, by uid.
-        self._repulsions = Repulsions()
+        self.faults = Faults(ledger, self.grantees)
+        self._presences = Presences(self._presence_changed)
         self._arrivals = itertools.count()
         self.now = steady_time(clock or SystemClock())
         self.keeper = Keeper(ledger, self.now, disagreement, device_policy)
         self.roster = Roster(self.keeper, self.now, catalog, self._reroute)
         self.records = Records(self.keeper, self._arrivals, catalog)
         self.holds = self.keeper.holds
+        self._neighbours = Neighbours(ledger, self.keeper, self.node_gained)
         self.occupants = Occupants(self.now, scheduler_names)
         self.queues = Register(ledger, self.holds, self.occupants, self.now, self._listener.quota_changed)
         self.storage = Storage(ledger, self._reread, self._rebook_volumes, self.node_gained)
@@ -121,6 +88,7 @@ class Cluster:
         return [
             Feed(QUOTAS, ResourceQuota, self.apply_quota, self.remove_quota, self.unreadable_quota, optional=False),
             Feed(GANGS, GangObject, records.apply, records.remove, records.unreadable, on_listed=can_save),
+            self._neighbours.feed(),
             *map(self.roster.feed, WATCHED_KINDS),
             *self.occupants.feeds(),
             *self.queues.feeds(),
@@ -134,7 +102,7 @@ class Cluster:
         except InvalidInput as error:
             self.unreadable_node(Ref("", name, node.metadata.uid), b"", str(error))
             return
-        self._note_fault(
+        self.faults.note(
             name, model.device_fault and f"node {name} does not offer all of its devices: {model.device_fault}"
         )
         if self.ledger.set_node(model):
@@ -150,12 +118,14 @@ class Cluster:
     def unreadable_node(self, ref: Ref, _raw: bytes, error: str) -> None:
         self.ledger.remove_node(ref.name)
         self._node_changed(ref.name)
-        self._note_fault(ref.name, f"node {ref.name} is not used, because it cannot be read: {error}")
+        self.faults.note(ref.name, f"node {ref.name} is not used, because it cannot be read: {error}")
 
     def apply_pod(self, pod: objects.Pod) -> None:
         metadata, spec = pod.metadata, pod.spec
         ours = spec.scheduler_name in self._names
         pending = ours and not (spec.node_name or pod.finished or spec.scheduling_gates or metadata.deletion_timestamp)
+        if pending or (spec.node_name and not pod.finished):
+            self._presences.see(pod)
         if pending or (ours and spec.node_name and pod.status.phase != "Failed"):
             self.roster.see(pod, self._introduce)
         else:
@@ -176,19 +146,20 @@ class Cluster:
         self._drop(ref.uid)
 
     def node_gained(self, name: str) -> None:
+        self._neighbours.wake_gangs()
         self.keeper.node_gained(name)
         self.holds.node_gained(name)
         self._listener.node_gained(name)
 
     def unreadable_pod(self, ref: Ref, raw: bytes, error: str) -> None:
         doubt = f"pod {ref} cannot be read ({error})"
-        self._note_fault(ref.uid, doubt)
+        self.faults.note(ref.uid, doubt)
         self._leave(ref.uid)
         self.roster.remove(ref.uid)
         if node := node_name_in(raw):
             self.assumed.discard(ref.uid)
             self._rebook(ref.uid, Booking(node=node, doubt=doubt, closes_node=True))
-            self._review_records(node)
+            self.faults.review_records(node)
         elif ref.uid not in self.assumed:
             self._release(ref.uid)
 
@@ -201,6 +172,10 @@ class Cluster:
     def unreadable_quota(self, ref: Ref, _raw: bytes, error: str) -> None:
         self._set_quota(Quota(namespace=ref.namespace, name=ref.name, problem=error))
 
+    def need_of(self, pod: objects.Pod) -> Request | Waiting:
+        """What a pod that has been seen asks for, with its volumes and as other pods' rules see it."""
+        return self._with_presence(self.storage.need_of(pod, read_need(pod, self.catalog)), pod.metadata.uid)
+
     def pending_pod(self, pod: objects.Pod, need: Request | Waiting) -> PendingPod:
         metadata = pod.metadata
         return PendingPod(
@@ -209,7 +184,7 @@ class Cluster:
             version=metadata.resource_version,
             labels=metadata.labels,
             need=need,
-            shown=_shown(pod),
+            shown=shown_on(pod),
             account=account_of(pod),
             outline=outline_of(pod, self.catalog),
             has_seat=SEAT in metadata.annotations,
@@ -221,6 +196,8 @@ class Cluster:
             self.ledger.book(pod.ref.uid, booking)
         self.storage.assume(pod.ref.uid, booking.node)
         self._listener.pod_left(pod)
+        if booking.presence:
+            self.node_gained(booking.node)  # Others may wait for just such a neighbour.
 
     def forget(self, uid: str) -> PendingPod | None:
         """Undo `assume`, unless the watch has settled the matter. Returns the pod if it still waits for a node."""
@@ -245,16 +222,14 @@ class Cluster:
 
     def _set_quota(self, quota: Quota) -> None:
         title = f"quota {quota.namespace}/{quota.name}"
-        self._note_fault(title, quota.problem and f"{title} allows no devices: {quota.problem}")
+        self.faults.note(title, quota.problem and f"{title} allows no devices: {quota.problem}")
         self.ledger.quotas.set(quota)
         self._listener.quota_changed()
 
     def _reread(self, pod: objects.Pod) -> None:
         """Something that a pending pod's need depends on has changed."""
         if pod.metadata.uid in self.pending:
-            known = self.pending[pod.metadata.uid]
-            need = self.storage.need_of(pod, read_need(pod, self.catalog))
-            self._set_need(known, self._repelled(need, known.ref, known.labels))
+            self._set_need(self.pending[pod.metadata.uid], self.need_of(pod))
 
     def _rebook_volumes(self, uid: str, volumes: tuple[Volume, ...]) -> None:
         if booking := self.ledger.bookings.get(uid):
@@ -266,7 +241,8 @@ class Cluster:
 
     def _introduce(self, pod: objects.Pod) -> tuple[Order, Request | None]:
         """A pending pod's request follows when it is announced."""
-        need = read_need(pod, self.catalog) if pod.spec.node_name and not pod.finished else None
+        runs = pod.spec.node_name and not pod.finished
+        need = self._with_presence(read_need(pod, self.catalog), pod.metadata.uid) if runs else None
         return self._order_of(pod), need if isinstance(need, Request) else None
 
     def _order_of(self, pod: objects.Pod) -> Order:
@@ -280,15 +256,14 @@ class Cluster:
         self._release(uid)
         self.occupants.forget(uid)
         self.storage.forget(uid)
-        if self._repulsions.remove(uid):
-            self._repel_afresh()
+        self._presences.forget(uid)
 
     def _apply_pending(self, pod: objects.Pod) -> None:
         metadata = pod.metadata
         ref = Ref(metadata.namespace, metadata.name, metadata.uid)
-        need = self._repelled(self.storage.need_of(pod, read_need(pod, self.catalog)), ref, metadata.labels)
+        need = self.need_of(pod)
         if known := self.pending.get(ref.uid):
-            known.version, known.labels, known.shown = metadata.resource_version, metadata.labels, _shown(pod)
+            known.version, known.labels, known.shown = metadata.resource_version, metadata.labels, shown_on(pod)
             known.outline, known.has_seat = outline_of(pod, self.catalog), SEAT in metadata.annotations
             self._set_need(known, need)
             return
@@ -314,27 +289,31 @@ class Cluster:
             booking = replace(booking, account=account_of(pod))
         if pod.spec.volumes and (volumes := self.storage.held_by(pod)):
             booking = replace(booking, volumes=volumes)
+        if presence := self._presences.of(uid):
+            booking = replace(booking, presence=presence)
         if booking.closes_node or not booking.doubt or outline_of(pod, self.catalog).stale:
-            self._note_fault(uid, booking.doubt and f"devices on node {booking.node} are closed: {booking.doubt}")
+            self.faults.note(uid, booking.doubt and f"devices on node {booking.node} are closed: {booking.doubt}")
         if booking.grants:
             self.grantees[uid] = f"{pod.metadata.namespace}/{pod.metadata.name}"
         self._rebook(uid, booking)
-        self._review_records(booking.node)
-        if self._repulsions.add(uid, booking.node, read_repulsions(pod)):
-            self._repel_afresh()
+        self.faults.review_records(booking.node)
 
     def _rebook(self, uid: str, booking: Booking) -> None:
         old = self.ledger.bookings.get(uid)
         if old != booking:
             self.ledger.book(uid, booking)
             self.keeper.usage_changed(booking.node)
-            if old:
-                self.node_gained(old.node)
+            if (booking.presence, booking.volumes) != ((old.presence, old.volumes) if old else (None, ())):
+                self._neighbours.review_promises()
+            if old or booking.presence:
+                self.node_gained((old or booking).node)
 
     def _release(self, uid: str) -> None:
         if booking := self.ledger.release(uid):
-            self._review_records(booking.node)
+            self.faults.review_records(booking.node)
             self.keeper.usage_changed(booking.node)
+            if booking.presence or booking.volumes:
+                self._neighbours.review_promises()
             self.node_gained(booking.node)
 
     def _leave(self, uid: str) -> None:
@@ -347,54 +326,19 @@ class Cluster:
             if self.is_waiting(pod):
                 self.announce(pod)
 
-    def _review_records(self, node: str) -> None:
-        """Faults of a node whose pods hold devices that it does not list, or in ways that cannot be."""
-        book, fault = self.ledger.nodes.get(node), ""
-        if book and book.strays and (uid := min(book.strays.keys() & self.grantees.keys(), default="")):
-            fault = (
-                f"devices on node {node} are closed: pod {self.grantees[uid]} holds {book.strays[uid][0]!r}, which "
-                "the node does not list. Delete the pod, or list the device again"
-            )
-        self._note_fault(f"{node}/strays", fault)
-        faults = (
-            [f"device {id} on node {node} is unusable: it {why}" for id, why in book.faults.items()] if book else []
-        )
-        self._note_fault(
-            f"{node}/contradictions", f"{min(faults)}. Delete the pod whose record is wrong" if faults else ""
-        )
-
     def _node_changed(self, name: str) -> None:
-        self._review_records(name)
+        self.faults.review_records(name)
         self.keeper.node_changed(name)
-        if self._repulsions.come_from(name):
-            self._repel_afresh()
+        self._neighbours.review_promises()
+        if name not in self.ledger.nodes:
+            self.node_gained(name)  # Its pods and its domain no longer count in anyone's rules.
 
-    def _repel_afresh(self) -> None:
-        for pod in list(self.pending.values()):
-            self._set_need(pod, self._repelled(pod.need, pod.ref, pod.labels))
+    def _presence_changed(self, uid: str, presence: Presence | None) -> None:
+        if booking := self.ledger.bookings.get(uid):
+            self._rebook(uid, replace(booking, presence=presence))
+        if pod := self.pending.get(uid):
+            self._set_need(pod, self._with_presence(pod.need, uid))
 
-    def _repelled(self, need: Request | Waiting, ref: Ref, labels: Mapping[str, str]) -> Request | Waiting:
-        if isinstance(need, Waiting):
-            return need
-        barred = self._repulsions.against(ref.namespace, labels, self.ledger)
-        return need if barred == need.rules.repelled else replace(need, rules=replace(need.rules, repelled=barred))
-
-    def _note_fault(self, key: str, fault: str) -> None:
-        if not fault:
-            self.faults.pop(key, None)
-        elif self.faults.get(key) != fault:
-            self.faults[key] = fault
-            log.warning("%s", fault)
-
-
-def read_need(pod: objects.Pod, catalog: Catalog) -> Request | Waiting:
-    try:
-        return read_request(pod, catalog)
-    except InvalidInput as error:
-        reason = writes.UNSUPPORTED_RULE if isinstance(error, UnsupportedRule) else writes.INVALID_REQUEST
-        return Waiting(reason, writes.clipped(f"pod {pod.metadata.namespace}/{pod.metadata.name}: {error}"))
-
-
-def _shown(pod: objects.Pod) -> Waiting | None:
-    condition = pod.condition(writes.SCHEDULED)
-    return Waiting(condition.reason, condition.message) if condition and condition.status == "False" else None
+    def _with_presence(self, need: Request | Waiting, uid: str) -> Request | Waiting:
+        presence = self._presences.of(uid)
+        return need if isinstance(need, Waiting) or need.presence is presence else replace(need, presence=presence)

@@ -60,6 +60,7 @@ class Finder:
         self._progress: WeakKeyDictionary[Line, _Progress] = WeakKeyDictionary()
         self._unfinished: dict[Line, None] = {}  # In the order of their turns.
         self._gained: set[str] = set()
+        self._judged_at: WeakKeyDictionary[Line, int] = WeakKeyDictionary()  # The census's version.
 
     @property
     def has_work(self) -> bool:
@@ -76,10 +77,11 @@ class Finder:
     def place_in_hold(self, pod: PendingPod, request: Request) -> Booking | None:
         """A place in the room that is held for a pod, if that has come free. Books nothing."""
         nodes = self._holds.by_heir[pod.ref.uid].nodes
-        heirs = [
-            heir for heir in self._holds.open_to(pod.priority, pod.ref.uid) if self._holds.by_heir[heir].nodes & nodes
-        ]
-        with self._lifted(heirs, claim=not nodes.isdisjoint(self._claim.nodes)):
+        heirs, claim = self._holds.open_to(pod.priority, pod.ref.uid), True
+        if not request.minds_others:
+            heirs = [heir for heir in heirs if self._holds.by_heir[heir].nodes & nodes]
+            claim = not nodes.isdisjoint(self._claim.nodes)
+        with self._lifted(heirs, claim=claim):
             return self._engine.choose(request, self._rows(nodes))
 
     def outranks_a_reservation(self, pod: PendingPod) -> bool:
@@ -110,7 +112,7 @@ class Finder:
                 self._go_on_later(line)
                 continue
             outranks = self.outranks_a_reservation(line.first())
-            if not few or self._may_fit(line, unclaimed if outranks else books, total):
+            if not few or self._has_news(line) or self._may_fit(line, unclaimed if outranks else books, total):
                 if progress:
                     progress.reopen_gained()
                 self._lines.unpark(line)
@@ -125,6 +127,14 @@ class Finder:
             self._on_room()
         elif line not in self._unfinished:
             self._on_no_room(line)
+
+    def _has_news(self, line: Line) -> bool:
+        """Whether pods that its rules speak of have come or gone, on any node, since it was last asked or tried."""
+        if not line.request.minds_others:
+            return False
+        census = self._engine.ledger.census
+        since, self._judged_at[line] = self._judged_at.get(line, 0), census.version
+        return census.has_news_for(line.request, since)
 
     def _may_fit(self, line: Line, books: Sequence[NodeBook], total: Effort) -> bool:
         if total.exhausted and len(line.request.asks) > 1:
@@ -148,6 +158,8 @@ class Finder:
         refused, effort.refused = effort.refused, refused_unclaimed
         if booking is None and not effort.exhausted and self.outranks_a_reservation(line.first()):
             booking = self._choose_reserved(line, progress.refused_unclaimed if progress else (), effort)
+        if line.request.minds_others:
+            self._judged_at[line] = self._engine.ledger.census.version
         stopped = booking is None and effort.exhausted
         if stopped:
             progress = self._progress.setdefault(line, _Progress())
@@ -166,7 +178,10 @@ class Finder:
         pod = line.first()
         heirs, claim = self._holds.open_to(pod.priority), self._claim.yields_to(pod.order)
         nodes = {node for heir in heirs for node in self._holds.by_heir[heir].nodes}
-        rows = self._rows(nodes | self._claim.nodes if claim else nodes, refused)
+        if line.request.minds_others:  # A reservation may bar it from other nodes than its own.
+            rows = np.delete(np.arange(len(self._engine.ledger.table.arrays.nodes)), list(refused))
+        else:
+            rows = self._rows(nodes | self._claim.nodes if claim else nodes, refused)
         with self._lifted(heirs, claim=claim):
             return self._engine.choose(line.request, rows, effort)
 

@@ -1,0 +1,156 @@
+"""Where the pods and volumes are that rules between pods speak of. Bookings with neither never reach it."""
+
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.model.presence import Labels, Presence
+from moorage.model.requests import Booking, Request
+from moorage.placement.probes import Probe
+
+Tally = NDArray[np.int32]  # By Footing, then by row.
+_Key = TypeVar("_Key")
+
+_MAX_TALLIES, _MAX_CELLS = 2048, 4_000_000  # The second is tallies times nodes, at 12 bytes each.
+_CHANGES_KEPT = 64
+
+
+class Footing(IntEnum):
+    POD = 0
+    SEAT = 1
+    CLAIM = 2
+
+    @staticmethod
+    def of(booking: Booking) -> "Footing":
+        return Footing.CLAIM if booking.claim else Footing.SEAT if booking.holder else Footing.POD
+
+
+@dataclass(slots=True)
+class _Crowd:
+    """The bookings that have one presence."""
+
+    places: Counter[tuple[Footing, int]] = field(default_factory=Counter)
+    tallies: list[tuple[Tally, int]] = field(default_factory=list)  # Those that count it, and its weight in each.
+
+
+class Census:
+    def __init__(self) -> None:
+        self.namespaces: dict[str, Labels] = {}
+        self.namespaces_listed = True
+        self.version = 0
+        self.repelling_keys: Counter[str] = Counter()  # The topology keys of booked pods' anti-affinity.
+        self.drawing_keys: Counter[str] = Counter()  # Those of their other terms.
+        self.promised: Counter[str] = Counter()  # The nodes of the seats, holds and claims that it knows.
+        self.volumes: dict[str, Counter[tuple[Footing, str]]] = {}  # By id: on which nodes it is used.
+        self._crowds: dict[Presence, _Crowd] = {}
+        self._empty_crowds: set[Presence] = set()  # They are kept for a while, as a trial soon refills them.
+        self._tallies: dict[Probe, Tally] = {}
+        self._rows = 0
+        self._changes: deque[Booking] = deque(maxlen=_CHANGES_KEPT)  # The latest first.
+
+    def charge(self, booking: Booking, sign: int) -> None:
+        """For a booking on any node, known or not."""
+        self.version += 1
+        self._changes.appendleft(booking)
+        if booking.holder:
+            _count(self.promised, booking.node, sign)
+        for volume in booking.volumes:
+            _count(users := self.volumes.setdefault(volume.id, Counter()), (Footing.of(booking), booking.node), sign)
+            if not users:
+                del self.volumes[volume.id]
+
+    def place(self, booking: Booking, row: int, sign: int) -> None:
+        """For one on a known node."""
+        if (presence := booking.presence) is None:
+            return
+        if row >= self._rows:
+            self._forget_tallies()
+        crowd, footing = self._crowds.get(presence) or self._add_crowd(presence), Footing.of(booking)
+        _count(crowd.places, (footing, row), sign)
+        for tally, weight in crowd.tallies:
+            tally[footing, row] += sign * weight
+        for term in presence.rules.anti_affinity:
+            _count(self.repelling_keys, term.key, sign)
+        for term in (*presence.rules.affinity, *presence.rules.preferred):
+            _count(self.drawing_keys, term.key, sign)
+        if crowd.places:
+            self._empty_crowds.discard(presence)
+        else:
+            self._retire(presence)
+
+    def set_namespaces(self, namespaces: Mapping[str, Labels | None]) -> None:
+        """None for one that is gone."""
+        for name, labels in namespaces.items():
+            if labels is None:
+                self.namespaces.pop(name, None)
+            else:
+                self.namespaces[name] = labels
+        self._forget_tallies()
+        self.note_upheaval()
+
+    def note_upheaval(self) -> None:
+        """Something has changed that any rule may depend on."""
+        self.version += 1
+        self._changes.clear()
+
+    def has_news_for(self, request: Request, since: int) -> bool:
+        """False only if nothing since that version can have changed where other pods let the request go."""
+        if self.version - since > len(self._changes):
+            return True
+        presence, volumes = request.presence, {v.id for v in request.volumes if v.sole or v.unbound}
+        return any(
+            (presence and change.presence and presence.minds(change.presence))
+            or any(volume.id in volumes for volume in change.volumes)
+            for change in itertools.islice(self._changes, self.version - since)
+        )
+
+    def tally(self, probe: Probe, rows: int) -> Tally:
+        """Do not change it. The first call visits each distinct presence, and it is kept up to date from then on."""
+        if rows != self._rows:
+            self._forget_tallies()
+            self._rows = rows
+        if probe not in self._tallies:
+            if len(self._tallies) >= min(_MAX_TALLIES, _MAX_CELLS // rows):
+                self._forget_tallies()
+            tally = self._tallies[probe] = np.zeros((len(Footing), rows), np.int32)
+            for presence, crowd in self._crowds.items():
+                if weight := probe.weigh(presence, self.namespaces):
+                    crowd.tallies.append((tally, weight))
+                    for place, count in crowd.places.items():
+                        tally[place] += weight * count
+        return self._tallies[probe]
+
+    def pods_that(self, probe: Probe) -> Iterator[tuple[Presence, int]]:
+        """Each distinct presence and row."""
+        for presence, crowd in self._crowds.items():
+            if probe.weigh(presence, self.namespaces):
+                yield from ((presence, row) for footing, row in crowd.places if footing is Footing.POD)
+
+    def _add_crowd(self, presence: Presence) -> _Crowd:
+        weighed = ((tally, probe.weigh(presence, self.namespaces)) for probe, tally in self._tallies.items())
+        crowd = self._crowds[presence] = _Crowd(tallies=[(tally, weight) for tally, weight in weighed if weight])
+        return crowd
+
+    def _retire(self, presence: Presence) -> None:
+        self._empty_crowds.add(presence)
+        if len(self._empty_crowds) > len(self._crowds) // 2 + 64:
+            while self._empty_crowds:
+                del self._crowds[self._empty_crowds.pop()]
+
+    def _forget_tallies(self) -> None:
+        if self._tallies:
+            self._tallies = {}
+            for crowd in self._crowds.values():
+                crowd.tallies = []
+
+
+def _count(counter: Counter[_Key], key: _Key, sign: int) -> None:
+    counter[key] += sign
+    if not counter[key]:
+        del counter[key]

@@ -1,0 +1,125 @@
+"""Decides which pods need a Presence, and which of their labels belong in it.
+
+A pod needs one if it has a rule about other pods, or if any known pod's rule selects it. It shows only the labels
+that some selector has looked at, so pods that differ in others still have equal requests. Until the first such rule
+is seen, this only keeps a reference to each pod's labels.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+
+from msgspec import Struct
+
+from moorage.dialects import objects
+from moorage.dialects.pod_rules import read_pod_rules_or_worst
+from moorage.model.presence import NO_POD_RULES, Labels, PodRules, PodSelector, Presence
+from moorage.model.rules import Operator
+
+# A label that a pod has. None stands for any value, and then the empty key for any pod.
+_Mark = tuple[str, str | None]
+_ANY_POD: _Mark = ("", None)
+
+
+class _Pod(Struct, gc=False):
+    namespace: str
+    labels: Labels
+    leaving: bool
+    rules: PodRules
+    presence: Presence | None = None
+
+
+class Presences:
+    def __init__(self, changed: Callable[[str, Presence | None], None]) -> None:
+        """`changed` hears of a pod whose presence has changed because of another pod's rules."""
+        self._changed = changed
+        self._pods: dict[str, _Pod] = {}
+        self._uses: Counter[PodSelector] = Counter()
+        self._keys: set[str] = set()
+        self._selectors: dict[_Mark, set[PodSelector]] = {}  # By the marks of which a pod must have one.
+        self._marked: dict[_Mark, dict[str, None]] = {}  # Uids. Only for `_keys`.
+
+    def of(self, uid: str) -> Presence | None:
+        return known.presence if (known := self._pods.get(uid)) else None
+
+    def see(self, pod: objects.Pod) -> None:
+        metadata, uid = pod.metadata, pod.metadata.uid
+        old, leaving = self._pods.get(uid), metadata.deletion_timestamp is not None
+        if old and old.leaving == leaving and old.labels == metadata.labels:
+            return  # A pod's rules about other pods never change.
+        new = _Pod(metadata.namespace, metadata.labels, leaving, read_pod_rules_or_worst(pod))
+        affected = self._learn(new.rules) if new.rules is not NO_POD_RULES else ()
+        if old:
+            self.forget(uid)
+        self._pods[uid] = new
+        if self._uses:
+            new.presence = self._presence_of(new)
+        if self._keys:
+            self._mark(uid, new, self._keys)
+        for other in affected:
+            known = self._pods[other]
+            if other != uid and (presence := self._presence_of(known)) != known.presence:
+                known.presence = presence
+                self._changed(other, presence)
+
+    def forget(self, uid: str) -> None:
+        if (known := self._pods.pop(uid, None)) is None:
+            return
+        for mark in _marks_on(known.labels, self._keys) if self._keys else ():
+            del self._marked[mark][uid]
+            if not self._marked[mark]:
+                del self._marked[mark]
+        for selector in known.rules.selectors() if known.rules is not NO_POD_RULES else ():
+            self._uses[selector] -= 1
+            if not self._uses[selector]:
+                del self._uses[selector]
+                for mark in _marks_for(selector):
+                    self._selectors[mark].remove(selector)
+                    if not self._selectors[mark]:
+                        del self._selectors[mark]
+
+    def _learn(self, rules: PodRules) -> Iterable[str]:
+        """Returns the pods whose presence may change."""
+        affected: dict[str, None] = {}
+        for selector in rules.selectors():
+            self._uses[selector] += 1
+            if self._uses[selector] > 1:
+                continue
+            if keys := {requirement.key for requirement in selector.labels or ()} - self._keys:
+                self._keys |= keys
+                for uid, known in self._pods.items():
+                    if self._mark(uid, known, keys) and known.presence:
+                        affected[uid] = None
+            for mark in _marks_for(selector):
+                self._selectors.setdefault(mark, set()).add(selector)
+                candidates = self._pods if mark == _ANY_POD else self._marked.get(mark, {})
+                affected |= {uid: None for uid in candidates if self._pods[uid].presence is None}
+        return affected
+
+    def _mark(self, uid: str, known: _Pod, keys: Collection[str]) -> bool:
+        marks = _marks_on(known.labels, keys)
+        for mark in marks:
+            self._marked.setdefault(mark, {})[uid] = None
+        return bool(marks)
+
+    def _presence_of(self, known: _Pod) -> Presence | None:
+        labels = known.labels
+        if known.rules is NO_POD_RULES and not any(
+            selector.selects(known.namespace, labels, {}, in_doubt=True)
+            for mark in (_ANY_POD, *_marks_on(labels, self._keys))
+            for selector in self._selectors.get(mark, ())
+        ):
+            return None
+        shown = tuple(sorted(label for label in labels.items() if label[0] in self._keys))
+        return Presence(known.namespace, shown, known.rules, known.leaving)
+
+
+def _marks_on(labels: Labels, keys: Collection[str]) -> list[_Mark]:
+    return [(key, each) for key, value in labels.items() if key in keys for each in (value, None)]
+
+
+def _marks_for(selector: PodSelector) -> Collection[_Mark]:
+    if selector.labels is None:
+        return ()
+    if listing := next((each for each in selector.labels if each.operator is Operator.IN), None):
+        return dict.fromkeys((listing.key, value) for value in listing.values)
+    return [next(((each.key, None) for each in selector.labels if each.operator is Operator.EXISTS), _ANY_POD)]
