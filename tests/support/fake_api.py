@@ -24,7 +24,7 @@ from urllib.parse import parse_qsl, unquote
 from msgspec.json import decode, encode
 
 from moorage.kube.errors import ApiError, Unreachable
-from moorage.kube.resources import INSTANCES, PODS, TOKEN_REVIEWS
+from moorage.kube.resources import BUDGETS, INSTANCES, PODS, TOKEN_REVIEWS
 from moorage.kube.transport import HttpResponse, HttpStream
 
 _PATH = re.compile(
@@ -189,8 +189,10 @@ class FakeApi:
             raise ApiError(404, "NotFound", f'{kind[1]} "{key[1]}" not found')
         if request.method == "GET":
             return old
-        if request.method == "DELETE" or subresource == "eviction":
-            return self._delete(kind, key, old, (body.get("deleteOptions", {}) if subresource else body) or {})
+        if subresource == "eviction":
+            return self._evict(key, old, body.get("deleteOptions") or {})
+        if request.method == "DELETE":
+            return self._delete(kind, key, old, body or {})
         if request.content_type == "application/json-patch+json":
             raise ApiError(415, "UnsupportedMediaType", "the simulated server takes no JSON Patch")
         _require(body.get("metadata", {}), old)
@@ -203,6 +205,20 @@ class FakeApi:
         kept = "spec" if subresource else "status"
         new = {field: value for field, value in (new | {kept: old.get(kept)}).items() if value is not None}
         return self._commit(kind, key, new)
+
+    def _evict(self, key, pod, options):
+        """Every pod counts as ready, and budgets select by matchLabels. The test plays their controller."""
+        _require(options.get("preconditions", {}), pod)
+        labels, dry_run = pod["metadata"].get("labels", {}).items(), options.get("dryRun")
+        for (namespace, name), budget in list(self._objects[_kind(BUDGETS)].items()):
+            covers = namespace == key[0] and budget["spec"]["selector"].get("matchLabels", {}).items() <= labels
+            if covers and not _field(pod, "metadata.deletionTimestamp"):
+                if not (allowed := _field(budget, "status.disruptionsAllowed")):
+                    raise ApiError(429, "TooManyRequests", f"the disruption budget {name} allows no eviction")
+                if not dry_run:
+                    status = {"disruptionsAllowed": allowed - 1, "disruptedPods": {key[1]: self._now()}}
+                    self._commit(_kind(BUDGETS), (namespace, name), _merge(budget, {"status": status}, False))
+        return pod if dry_run else self._delete(_kind(PODS), key, pod, options)
 
     def _delete(self, kind, key, old, options):
         """A running pod only starts to terminate. The test plays its kubelet, with `remove`."""

@@ -29,7 +29,7 @@ class _Spec(objects.Wire):
 class _Status(objects.Wire):
     observed_generation: int = 0
     disruptions_allowed: int = 0
-    disrupted_pods: dict[str, str] = {}
+    disrupted_pods: dict[str, str] = field(default_factory=dict)
 
 
 class PodDisruptionBudget(objects.Wire):

@@ -32,6 +32,7 @@ class Hold:
 class Holds:
     def __init__(self, ledger: Ledger, room_freed: Callable[[str], None]) -> None:
         self.by_heir: dict[Heir, Hold] = {}
+        self.heir_of: dict[str, Heir] = {}  # By key in the ledger.
         self.ripe: dict[Heir, None] = {}  # Those whose room may have come free. Whoever acts on one removes it.
         self._ledger = ledger
         self._room_freed = room_freed
@@ -57,6 +58,7 @@ class Holds:
         }
         hold = self.by_heir[heir] = Hold(priority, account, marked, tentative)
         for key, booking in marked.items():
+            self.heir_of[key] = heir
             self._ledger.book(key, booking)
         for node in hold.nodes:
             self._by_node.setdefault(node, {})[heir] = None
@@ -66,6 +68,7 @@ class Holds:
         if hold := self.by_heir.pop(heir, None):
             self.ripe.pop(heir, None)
             for key in hold.bookings:
+                del self.heir_of[key]
                 self._ledger.release(key)
             for node in sorted(hold.nodes):
                 del self._by_node[node][heir]

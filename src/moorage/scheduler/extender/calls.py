@@ -6,6 +6,7 @@ is never bound leaves no record that could come back as a booking.
 
 import asyncio
 import logging
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -110,7 +111,7 @@ class Extender:
             raise InvalidInput(f"pod {pod} is bound, or being bound, to node {held.node}")
 
     def _offer(self, pod: PendingPod, request: Request, names: list[str]) -> Steps[Choice]:
-        term, uid = self._term, pod.ref.uid
+        term, uid, holds = self._term, pod.ref.uid, self._cluster.holds
         engine, claim, quotas = term.engine, self._cluster.keeper.claim, term.engine.ledger.quotas
         term.metrics.decisions.inc()
         if uid not in self._last_failure:
@@ -121,8 +122,9 @@ class Extender:
             choice = yield from choose_among(engine, quotas, pod.account, request, unlocked)
         if not choice.booking:
             choice = yield from choose_among(engine, quotas, pod.account, request, names)
-        if not choice.booking and claim.yields_to(pod.order):
-            with claim.lifted():
+        heirs, outranks = holds.open_to(pod.priority, uid), claim.yields_to(pod.order)
+        if not choice.booking and (heirs or outranks):
+            with holds.lifted(heirs), claim.lifted() if outranks else nullcontext():
                 choice = yield from choose_among(engine, quotas, pod.account, request, names)
         if choice.booking:
             term.events.record(pod.ref, "FilteringSucceed", success_text(engine, request, names, choice.booking.node))

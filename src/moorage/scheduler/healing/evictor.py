@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from moorage.dialects import disruption
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError, BadConfig, NotFound, Unreachable
 from moorage.kube.resources import PODS, Ref
@@ -51,12 +52,7 @@ class Evictor:
 
     async def _attempt(self, pod: Ref, why: str) -> str:
         """The refusal, if there is one."""
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
+        body = disruption.eviction(pod.namespace, pod.name, pod.uid)
         try:
             await self._client.post(PODS, pod.name, "eviction", body, namespace=pod.namespace)
         except NotFound:

@@ -48,7 +48,7 @@ class Budgets:
             return None
         taken: Counter[tuple[str, str]] = Counter()
         for pod in pods:
-            covering = [] if pod.leaving else self._covering(pod)
+            covering = [] if pod.leaving else self.covering(pod)
             for budget in covering:
                 taken[key := (budget.namespace, budget.name)] += 1
                 # The API server evicts no pod that has two budgets.
@@ -57,7 +57,7 @@ class Budgets:
         return None
 
     def charge(self, pod: Occupant) -> None:
-        for budget in self._covering(pod):
+        for budget in self.covering(pod):
             self._unshown[budget.namespace, budget.name][pod] = math.inf
 
     def refund(self, pod: Occupant) -> None:
@@ -70,7 +70,7 @@ class Budgets:
             if (unshown := self._unshown[pod.namespace, name]).get(pod) == math.inf:
                 unshown[pod] = self._now() + _LAG_SECONDS
 
-    def _covering(self, pod: Occupant) -> list[Budget]:
+    def covering(self, pod: Occupant) -> list[Budget]:
         return [budget for budget in self._by_namespace.get(pod.namespace, {}).values() if budget.covers(pod)]
 
     def _left(self, budget: Budget) -> int:

@@ -1,14 +1,154 @@
 """Sends the evictions and nominations that the preemptor decides on."""
 
+import asyncio
+import logging
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from prometheus_client import Counter
+
+from moorage.dialects import disruption, writes
 from moorage.kube.client import Client
+from moorage.kube.errors import ApiError, BadConfig, Conflict, NotFound, Unreachable
+from moorage.kube.resources import PODS, Ref
+from moorage.model.occupants import Occupant
 from moorage.scheduler.events import Events
 from moorage.scheduler.metrics import Metrics
-from moorage.scheduler.preemption.preemptor import Preemptor
+from moorage.scheduler.preemption.preemptor import Preemption, Preemptor
+
+log = logging.getLogger(__name__)
+
+_MOST_IN_FLIGHT = 16
+_ATTEMPTS, _PAUSE_SECONDS = 3, 1.0  # For an eviction that gets no verdict.
+_FAILURES = (ApiError, BadConfig, Unreachable)
+
+
+class _Counters:
+    def __init__(self, metrics: Metrics) -> None:
+        registry = metrics.registry
+        self.preemptions = Counter("moorage_preemptions", "Sets of victims that were evicted.", registry=registry)
+        self.victims = Counter("moorage_preempted_pods", "Pods evicted for more urgent work.", registry=registry)
+        self.refusals = Counter("moorage_preemption_refusals", "Sets that were refused.", registry=registry)
+
+
+_COUNTERS: WeakKeyDictionary[Metrics, _Counters] = WeakKeyDictionary()  # They outlast a term.
 
 
 class PreemptionService:
     def __init__(self, client: Client, preemptor: Preemptor, events: Events, metrics: Metrics) -> None:
-        self._client = client
+        self._client = client.impatient()  # A budget's refusal is a 429, and waiting it out would keep the room idle.
+        self._preemptor = preemptor
+        self._events = events
+        self._counters = _COUNTERS.get(metrics) or _COUNTERS.setdefault(metrics, _Counters(metrics))
+        self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._has_news = asyncio.Event()
+        self._written: dict[str, str] = {}  # Nominees that the watch may not show yet, by uid.
+        preemptor.on_news = self._has_news.set
 
     async def run(self) -> None:
         """Run until cancelled."""
+        preemptor = self._preemptor
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._has_news.wait()
+                self._has_news.clear()
+                preemptions = [preemptor.preemptions.popleft() for _ in range(len(preemptor.preemptions))]
+                nominations, preemptor.nominations = preemptor.nominations, {}
+                self._written = {uid: node for uid, node in self._written.items() if preemptor.occupant(uid)}
+                # Nominations go first, so that a new leader knows whom the victims are leaving for.
+                written = await asyncio.gather(*(self._nominate(uid, node) for uid, node in nominations.items()))
+                for preemption in preemptions:
+                    tasks.create_task(self._carry_out(preemption))
+                if not all(written):
+                    await self._client.clock.sleep(_PAUSE_SECONDS)
+
+    async def _nominate(self, uid: str, node: str) -> bool:
+        """Returns False if it is to be tried again."""
+        async with self._slots:
+            pod = self._preemptor.occupant(uid)
+            if pod is None or node == pod.nominee == self._written.get(uid, node):
+                return True
+            self._written[uid] = node
+            try:
+                await self._patch_status(pod, disruption.nomination(uid, node))
+            except _FAILURES as error:
+                log.warning("cannot write the nominee of pod %s: %s", _ref(pod), error, extra={"pod": str(_ref(pod))})
+                if not (_is_in_doubt(error) or (isinstance(error, ApiError) and error.status == 429)):
+                    return True
+                self._preemptor.nominations.setdefault(uid, node)
+                self._has_news.set()
+                return False
+        if node:
+            self._events.record(_ref(pod), "Nominated", f"Room is held for it on {node}, while other pods leave")
+        return True
+
+    async def _carry_out(self, preemption: Preemption) -> None:
+        preemptor, left = self._preemptor, list(preemption.victims)
+        refusals = await self._evict(left, "")
+        if not refusals and not preemptor.begin(preemption):
+            return
+        why = f"Preempted by {preemption.title}"
+        # Those with a budget go first and one at a time, so that a late refusal has cost as little as it can.
+        batches = [[pod] for pod in left if preemptor.has_budget(pod)]
+        for batch in [*batches, [pod for pod in left if not preemptor.has_budget(pod)]]:
+            if not refusals:
+                refusals = await self._evict(batch, why)
+                gone = set(batch) - refusals.keys()
+                left = [pod for pod in left if pod not in gone]
+        if not refusals:
+            self._counters.preemptions.inc()
+            return
+        self._counters.refusals.inc()
+        pod, refusal = next(iter(refusals.items()))
+        text = f"pod {_ref(pod)} cannot be evicted for {preemption.title}: {refusal}"
+        log.warning("%s", text, extra={"pod": str(_ref(pod))})
+        if heir := next(filter(None, map(preemptor.occupant, preemption.promise.nominees)), None):
+            self._events.record(_ref(heir), "PreemptionRefused", text, warning=True)
+        preemptor.abandon(preemption, left, refusals)
+
+    async def _evict(self, pods: Sequence[Occupant], why: str) -> dict[Occupant, str]:
+        """Returns the refusals. With no reason it is a dry run."""
+        answers = await asyncio.gather(*(self._evict_one(pod, why) for pod in pods))
+        return {pod: refusal for pod, refusal in zip(pods, answers, strict=True) if refusal}
+
+    async def _evict_one(self, pod: Occupant, why: str) -> str:
+        body = disruption.eviction(pod.namespace, pod.name, pod.uid, dry_run=not why)
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                async with self._slots:
+                    await self._client.post(PODS, pod.name, "eviction", body, namespace=pod.namespace)
+                break
+            except NotFound:
+                return ""
+            except _FAILURES as error:
+                if attempt == _ATTEMPTS or not (_is_in_doubt(error) or isinstance(error, Conflict)):
+                    return str(error)
+            await self._client.clock.sleep(_PAUSE_SECONDS)
+        if why:
+            await self._tell_victim(pod, why)
+        return ""
+
+    async def _tell_victim(self, pod: Occupant, why: str) -> None:
+        """The eviction has set DisruptionTarget already, so this only names the cause."""
+        self._counters.victims.inc()
+        log.info("evicted pod %s: %s", _ref(pod), why, extra={"pod": str(_ref(pod))})
+        self._events.record(_ref(pod), "Preempted", why, warning=True)
+        patch = writes.disruption_patch(pod.uid, disruption.PREEMPTED, why, self._client.clock.now())
+        try:
+            async with self._slots:
+                await self._patch_status(pod, patch)
+        except _FAILURES as error:
+            log.debug("cannot name the preemptor of pod %s: %s", _ref(pod), error)
+
+    async def _patch_status(self, pod: Occupant, patch: writes.Body) -> None:
+        await self._client.patch(
+            PODS, pod.name, patch, namespace=pod.namespace, subresource="status", strategy="strategic"
+        )
+
+
+def _ref(pod: Occupant) -> Ref:
+    return Ref(pod.namespace, pod.name, pod.uid)
+
+
+def _is_in_doubt(error: Exception) -> bool:
+    return not isinstance(error, ApiError) or error.status >= 500
