@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 from msgspec import field
 
 from moorage.dialects import objects, quantity
@@ -13,6 +14,7 @@ from moorage.model.queues import WHOLE, Allotment, Fault, Queue, QueueStatus, St
 
 STATUS_VERSION = 1
 ACTIVE, AS_SPECIFIED = "Active", "AsSpecified"
+QUEUE_UNAVAILABLE = "QueueUnavailable"  # A reason for PodScheduled=False.
 _MOST = 10**9  # Of devices, weight or seconds.
 
 _Quantity = str | int | float
@@ -44,6 +46,17 @@ class QueueObject(objects.Wire):
     status: Any = None  # Only ever compared, so that no status can make a queue unreadable.
 
 
+class _Users(objects.Wire):
+    namespaces: tuple[str, ...] | None = None
+    default: bool = False
+
+
+class _Remains(objects.Wire):
+    metadata: _Metadata
+    spec: _Users = field(default_factory=_Users)
+    status: Any = None
+
+
 def read_queue(queue: QueueObject) -> Queue:
     """Never raises: one that cannot be understood admits nothing."""
     spec, problem, allotments = queue.spec, "", {}
@@ -63,6 +76,18 @@ def read_queue(queue: QueueObject) -> Queue:
         minimum_run_seconds=None if problem else spec.minimum_run_seconds,
         problem=problem,
     )
+
+
+def salvage(name: str, uid: str, raw: bytes, error: str) -> tuple[QueueObject, Queue]:
+    """Of one that cannot be decoded. It stays the default of its namespaces, if it can, so that their pods wait."""
+    try:
+        remains = msgspec.json.decode(raw, type=_Remains)
+    except msgspec.DecodeError:
+        remains = _Remains(_Metadata(name=name, uid=uid))
+    spec = remains.spec
+    namespaces = None if spec.namespaces is None else frozenset(spec.namespaces)
+    queue = Queue(name=name, namespaces=namespaces, default=spec.default, problem=f"It cannot be read: {error}.")
+    return QueueObject(remains.metadata, status=remains.status), queue
 
 
 def status_body(status: QueueStatus, generation: int, stored: object, now: str) -> dict[str, Any]:

@@ -13,6 +13,9 @@ from moorage.model.errors import InvalidInput
 from moorage.model.quotas import Account, Limit, Meter, Quota
 from moorage.model.rules import Operator, Requirement
 
+QUEUE = "moorage.dev/queue"
+_KUEUE = "kueue.x-k8s.io/queue-name"
+_VOLCANO, _VOLCANO_JOB = "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name"
 _PRIORITY_CLASS = "PriorityClass"
 _PREFIX = "limits."
 # "8Gi" or "8G" would be billions of MiB, which is no limit at all. "M" is fair: the API server writes 1000000 as 1M.
@@ -55,15 +58,20 @@ def account_of(pod: objects.Pod) -> Account:
     resources = (spec.resources, *(container.resources for container, _ in containers(spec)))
     sized = any(r and ("cpu" in r.requests or "memory" in r.requests) for r in resources)
     terminating = spec.active_deadline_seconds is not None
-    return _account(pod.metadata.namespace, spec.priority_class_name, terminating, sized, _crosses_namespaces(spec))
+    labels, annotations = pod.metadata.labels, pod.metadata.annotations
+    queues = labels.get(QUEUE), labels.get(_KUEUE), annotations.get(_VOLCANO) or labels.get(_VOLCANO_JOB)
+    crosses = _crosses_namespaces(spec)
+    return _account(pod.metadata.namespace, spec.priority_class_name, terminating, sized, crosses, queues)
 
 
 @functools.lru_cache(maxsize=4096)
-def _account(namespace: str, priority_class: str, terminating: bool, sized: bool, crosses: bool) -> Account:
+def _account(
+    namespace: str, priority_class: str, terminating: bool, sized: bool, crosses: bool, queues: tuple[str | None, ...]
+) -> Account:
     scopes = {"Terminating" if terminating else "NotTerminating": "", "NotBestEffort" if sized else "BestEffort": ""}
     scopes |= {_PRIORITY_CLASS: priority_class} if priority_class else {}
     scopes |= {"CrossNamespacePodAffinity": ""} if crosses else {}
-    return Account(namespace, tuple(scopes.items()))
+    return Account(namespace, tuple(scopes.items()), queues[0] or "", tuple(filter(None, queues[1:])))
 
 
 def _crosses_namespaces(spec: objects.PodSpec) -> bool:

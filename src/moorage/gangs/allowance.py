@@ -1,20 +1,46 @@
-"""Checks a gang against its namespace's quotas as a whole, so that it never gets part of what it needs."""
+"""Checks a gang against its quotas and queues as a whole, so that it never gets part of what it needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec.structs import replace
 
+from moorage.gangs.gang import Key
 from moorage.model.quotas import Account
 from moorage.placement.ledger import Ledger
-from moorage.placement.quotas import barring, costliest_build, least_usage, usage_of
+from moorage.placement.quotas import Build, Excess, barring, costliest_build, least_usage, usage_of
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Plan, Problem
 from moorage.planning.shortfall import Shortfall
+from moorage.queues.demand import wish_of
+from moorage.queues.gate import Gate
 
 Planning = Callable[[Problem], Steps[Plan | Shortfall]]
 
 
-def plan_within_quota(
+def plan_within_limits(
+    ledger: Ledger, gate: Gate, key: Key, accounts: Mapping[int, Account], problem: Problem, plan: Planning
+) -> Steps[tuple[Problem, Plan | Shortfall]]:
+    """Also returns the problem without the models that its queue may not have so much of."""
+    if refusal := gate and next(filter(None, map(gate.refusal, dict.fromkeys(accounts.values()))), ""):
+        return problem, Shortfall(f"cannot start, because {refusal}", over_quota=True)
+    excess, narrowed = None, problem
+    while True:
+        if gate:
+            wish = wish_of((accounts[rank], request) for rank, request in narrowed.wanted.items())
+            barred = gate.barred(key, wish)
+            if isinstance(barred, Excess) or (excess and not gate.has_a_model(wish)):
+                return problem, _over(excess or barred)
+            narrowed = _without(narrowed, barred)
+        outcome = yield from _plan_within_quota(ledger, key[0], accounts, narrowed, plan)
+        if isinstance(outcome, Shortfall):
+            return narrowed, outcome
+        if not (excess := gate.excess(key, ((accounts[rank], booking) for rank, booking in outcome.items()))):
+            return narrowed, outcome
+        if narrowed == (narrowed := _without(narrowed, excess.builds)):
+            return problem, _over(excess)
+
+
+def _plan_within_quota(
     ledger: Ledger, namespace: str, accounts: Mapping[int, Account], problem: Problem, plan: Planning
 ) -> Steps[Plan | Shortfall]:
     quotas, excess = ledger.quotas, None
@@ -38,5 +64,15 @@ def plan_within_quota(
         build = costliest_build((ledger.nodes[b.node].node, b) for b in outcome.values() if b.node in ledger.nodes)
         if build is None:
             break
-        narrowed = replace(narrowed, wanted={rank: barring(r, build) for rank, r in narrowed.wanted.items()})
+        narrowed = _without(narrowed, [build])
+    return _over(excess)
+
+
+def _without(problem: Problem, builds: Collection[Build]) -> Problem:
+    if not builds:
+        return problem
+    return replace(problem, wanted={rank: barring(request, *builds) for rank, request in problem.wanted.items()})
+
+
+def _over(excess: object) -> Shortfall:
     return Shortfall(f"would be {excess}", over_quota=True)

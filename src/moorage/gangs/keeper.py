@@ -11,9 +11,9 @@ import logging
 import math
 from collections.abc import Callable, Container, Hashable
 
-from moorage.gangs.allowance import plan_within_quota
+from moorage.gangs.allowance import plan_within_limits
 from moorage.gangs.claim import Claim
-from moorage.gangs.gang import NO_VERDICT, Effects, Gang, Key, Member, Seat, Verdict
+from moorage.gangs.gang import NO_VERDICT, Effects, Gang, Key, Member, Order, Seat, Verdict
 from moorage.gangs.giving_way import holdings, who_gives_way
 from moorage.gangs.groups import Groups
 from moorage.gangs.pod_gangs import PodGangs
@@ -22,12 +22,16 @@ from moorage.gangs.roll import Disagreement
 from moorage.gangs.succession import Succession
 from moorage.gangs.waiting import Waiting
 from moorage.model.gangs import GangStatus, Obstacle, State
+from moorage.model.queues import NO_QUEUE
 from moorage.model.requests import Booking, DevicePolicy
 from moorage.placement.holds import Holds
 from moorage.placement.ledger import Ledger
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Plan, Planner, Problem
 from moorage.planning.shortfall import Shortfall
+from moorage.queues.demand import wish_of
+from moorage.queues.gate import Gate
+from moorage.queues.turns import Rank
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +48,7 @@ class Keeper:
     ) -> None:
         self.gangs: dict[Key, Gang] = {}
         self.effects = Effects()  # A leader puts its own here.
+        self.gate = Gate()  # And its queues here.
         self.claim = Claim(ledger, lambda node: self.effects.room_freed(node))
         self.holds = Holds(ledger, lambda node: self.effects.room_freed(node))
         self.can_save = False  # Whether Gang objects can be listed. Without them nothing is planned.
@@ -54,7 +59,8 @@ class Keeper:
         self.succession = Succession(self._reservations, self.touch)
         self._groups = Groups(self._reservations, self._bind)
         self._pod_gangs = PodGangs(self._reservations, self.succession, self._bind, self._evict, disagreement)
-        self._waiting = Waiting(ledger)
+        self._waiting = Waiting(ledger, lambda queue, request: self.gate.rank(queue, request))
+        self._narrowed: dict[Gang, list[Problem]] = {}  # What its `problems` were before limits barred some models.
         self._stale: dict[Gang, None] = {}
         self._gained: set[str] = set()
         self._fleet_changed = False
@@ -99,6 +105,7 @@ class Keeper:
         self._reservations.drop(gang, *gang.seats.values())
         gang.enter(State.PENDING, self._now())
         gang.verdict, gang.problems = NO_VERDICT, []
+        self._narrowed.pop(gang, None)
         self.touch(gang)
 
     def saved(self, gang: Gang, revision: int) -> None:
@@ -135,6 +142,30 @@ class Keeper:
     def quotas_changed(self, namespaces: Container[str]) -> None:
         self._waiting.retry(gang for gang in self._waiting.gangs if gang.key[0] in namespaces)
 
+    def queues_changed(self) -> None:
+        for gang in list(self._waiting.gangs):
+            self._start_waiting(gang)
+
+    def limits_eased(self) -> None:
+        self._waiting.retry(
+            gang
+            for gang in self._waiting.gangs
+            if gang in self._narrowed or gang.verdict.obstacle is Obstacle.OVER_QUOTA
+        )
+
+    def review_claim(self) -> None:
+        """A borrower gives it up once an owner waits."""
+        if (gang := self.claim.gang) and self.gate.hinders_an_owner(gang.key):
+            self._give_up_claim(gang)
+            self._waiting.retry([gang])
+
+    def waiting_for(self, obstacle: Obstacle) -> list[Gang]:
+        return [gang for gang in self._waiting.gangs if gang.problems and gang.verdict.obstacle is obstacle]
+
+    def precedence(self, gang: Gang) -> tuple[Rank, Order]:
+        """Of a gang that is due."""
+        return self._waiting.precedence(gang)
+
     def next_alarm(self) -> float:
         return self._alarms[0][0] if self._alarms else math.inf
 
@@ -169,7 +200,10 @@ class Keeper:
         self._waiting.tried(gang)
         gang.attempts += 1
         started = self._now()
-        first = self.claim.gang in (None, gang) or self.claim.yields_to(gang.place_in_line)
+        gang.problems = self._narrowed.pop(gang, gang.problems)
+        self.review_claim()
+        in_the_way = self.gate.hinders_an_owner(gang.key)
+        first = not in_the_way and (self.claim.gang in (None, gang) or self.claim.yields_to(gang.place_in_line))
         lifts_claim, heirs = first or gang.key in self.holds.by_heir, self.holds.open_to(gang.priority, gang.key)
         try:
             with self.claim.lifted() if lifts_claim else contextlib.nullcontext(), self.holds.lifted(heirs):
@@ -211,9 +245,10 @@ class Keeper:
         problems = [self._problem(gang, seats) for seats in gang.wishes]
         if not problems:
             self._stop_waiting(gang)
-        elif problems != gang.problems or was_urgent != gang.urgent:
+        elif problems != self._narrowed.get(gang, gang.problems) or was_urgent != gang.urgent:
             gang.problems = problems
-            self._waiting.add(gang)
+            self._narrowed.pop(gang, None)
+            self._start_waiting(gang)
         else:
             gang.verdict = verdict
         if gang.outlives_its_pods or any(not member.succeeded for member in gang.members.values()):
@@ -241,8 +276,17 @@ class Keeper:
             tied=self._reservations.is_tied(gang, is_lost),
         )
 
+    def _start_waiting(self, gang: Gang) -> None:
+        seats = gang.wishes[-1] if self.gate and gang.wishes else ()
+        wish = wish_of((gang.account_of(seat), seat.request) for seat in seats if seat.request)
+        if wish.parts:
+            self.gate.demand.set(gang.key, wish)
+        self._waiting.add(gang, self.gate.queue_of(wish.account) if wish.parts else NO_QUEUE)
+
     def _stop_waiting(self, gang: Gang) -> None:
         gang.problems = []
+        self._narrowed.pop(gang, None)
+        self.gate.demand.remove(gang.key)
         self._waiting.remove(gang)
         self._give_up_claim(gang)
         self.holds.drop(gang.key)
@@ -256,17 +300,22 @@ class Keeper:
 
     def _place(self, gang: Gang, started: float) -> Steps[Shortfall | None]:
         """Returns why the last of its wishes cannot be met, if none can."""
-        shortfall = None
-        for seats, problem in zip(gang.wishes, gang.problems, strict=True):
+        shortfall, problems, allowed = None, gang.problems, []
+        for seats, problem in zip(gang.wishes, problems, strict=True):
             ledger_clock = self._ledger.table.clock
             accounts = {seat.rank: gang.account_of(seat) for seat in seats}
-            outcome = yield from plan_within_quota(self._ledger, gang.key[0], accounts, problem, self._plan)
+            narrowed, outcome = yield from plan_within_limits(
+                self._ledger, self.gate, gang.key, accounts, problem, self._plan
+            )
+            allowed.append(narrowed)
             if not gang.problems:
                 return None  # It was reset meanwhile.
             if isinstance(outcome, dict):
                 self._install(gang, seats, outcome, started, recheck=ledger_clock != self._ledger.table.clock)
                 return None
             shortfall = outcome
+        if allowed != problems:
+            self._narrowed[gang], gang.problems = problems, allowed
         return shortfall
 
     def _plan(self, problem: Problem) -> Steps[Plan | Shortfall]:

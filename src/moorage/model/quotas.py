@@ -14,6 +14,7 @@ class Account(Struct, frozen=True, cache_hash=True):
     namespace: str
     scopes: tuple[tuple[str, str], ...] = ()  # Those that it is in, each with a value such as its priority class.
     queue: str = ""  # As the pod names it.
+    foreign_queues: tuple[str, ...] = ()  # Those that it names for other schedulers. They count only if they exist.
 
 
 class Measure(StrEnum):

@@ -19,6 +19,7 @@ Build = tuple[str, int]  # A model and its size in MiB.
 class Excess(Struct, frozen=True):
     text: str  # It holds nothing that changes with use, so a condition that quotes it stays true.
     detail: str = ""
+    builds: frozenset[Build] = frozenset()  # Those that a queue's limit is on.
 
     def __str__(self) -> str:
         return f"{self.text}; {self.detail}" if self.detail else self.text
@@ -125,10 +126,11 @@ def costliest_build(bookings: Iterable[tuple[Node, Booking]]) -> Build | None:
     return max(shares)[-2:] if shares else None
 
 
-def barring(request: Request, build: Build) -> Request:
+def barring(request: Request, *builds: Build) -> Request:
     """The same request, but not for devices on which it came out too large for its quota."""
     asks = (
-        replace(a, selector=replace(a.selector, barred_builds=a.selector.barred_builds | {build})) for a in request.asks
+        replace(ask, selector=replace(ask.selector, barred_builds=ask.selector.barred_builds.union(builds)))
+        for ask in request.asks
     )
     return replace(request, asks=tuple(asks))
 

@@ -15,7 +15,6 @@ from moorage.kube.feeds import Feed
 from moorage.model.requests import Booking, Request
 from moorage.placement.effort import Effort
 from moorage.placement.engine import Engine
-from moorage.placement.quotas import Excess
 from moorage.placement.steps import Steps
 from moorage.scheduler.cluster import Cluster, Listener, PendingPod
 from moorage.scheduler.defrag.mover import Mover
@@ -23,7 +22,8 @@ from moorage.scheduler.finder import Finder
 from moorage.scheduler.lines import Line, Lines
 from moorage.scheduler.outlet import GangEffects, Outlet
 from moorage.scheduler.preemption.preemptor import Preemptor
-from moorage.scheduler.rationing import Rationing, over_quota, within_quota
+from moorage.scheduler.queues.admission import Admission
+from moorage.scheduler.queues.steward import Steward
 from moorage.scheduler.remedy import Remedy
 from moorage.scheduler.reserver import Reserver
 from moorage.scheduler.settings import Settings
@@ -35,8 +35,9 @@ class Decider(Listener):
         self.cluster = Cluster(
             self.engine.ledger, settings.names, self, clock, settings.catalog, settings.device_policy
         )
-        self.lines = Lines()
-        self.rationing = Rationing(self.engine.ledger, self._enqueue)
+        self.lines = Lines(self.cluster.queues.rank)
+        self._admission = Admission(self.cluster, self.lines, outlet, self.pod_pending)
+        self.rationing = self._admission.rationing
         self._outlet = outlet
         self._keeper, self._holds = self.cluster.keeper, self.cluster.holds
         self._members_to_bind: deque[tuple[PendingPod, Booking, str]] = deque()
@@ -46,7 +47,8 @@ class Decider(Listener):
         self.preemptor = Preemptor(self.cluster, self.lines, settings, outlet.stirred)
         self.mover = Mover(self.cluster, self.lines, settings, outlet.stirred)
         self.reserver = Reserver(self.cluster, self.lines, settings, outlet.stirred)
-        self._remedies: tuple[Remedy, ...] = (self.preemptor, self.mover, self.reserver)
+        helpers = (self.preemptor, self.mover, self.reserver)
+        self._remedies: tuple[Remedy, ...] = (Steward(self.cluster, self.lines, self._admission, helpers), *helpers)
         self._keeper.effects = GangEffects(self.cluster, outlet, self._members_to_bind, self._remedies)
 
     def feeds(self) -> list[Feed]:
@@ -57,7 +59,7 @@ class Decider(Listener):
         """Make one decision, and say whether there was any. A gang's takes long, so it is returned for `attempt`."""
         # Before every decision, so that freed room goes to the most urgent work that it can serve.
         self._keeper.tidy()
-        self._review_quotas()
+        self._admission.review()
         self._finder.unpark_helped()
         if self._members_to_bind:
             self._outlet.bind(*self._members_to_bind.popleft())
@@ -66,7 +68,7 @@ class Decider(Listener):
             self._offer_held_room()
             return True
         gang, line = self._keeper.first_due(), self.lines.next_line()
-        if gang and (not line or gang.urgent or gang.order < line.first().order):
+        if gang and (not line or gang.urgent or self._keeper.precedence(gang) < self.lines.precedence(line)):
             return gang
         if line:
             self._decide(line)
@@ -101,16 +103,14 @@ class Decider(Listener):
         self.rationing.remove(pod)
         if isinstance(pod.need, Waiting):
             self.lines.remove(pod)
+            self._admission.forget(pod)
             self._outlet.tell(pod, pod.need)
-        elif excess := self.engine.ledger.quotas.least_excess(pod.account, pod.need):
-            self._hold_back(pod, pod.need, excess, by_size=False)
-        else:
-            self._enqueue(pod)
+        elif self._admission.admit(pod, pod.need):
+            self._enqueue(pod, pod.need)
 
     def pod_left(self, pod: PendingPod) -> None:
         self.lines.remove(pod)
-        self.rationing.remove(pod)
-        self.rationing.settled(pod)
+        self._admission.forget(pod)
         self._outlet.untell(pod)
         for remedy in self._remedies:
             remedy.pod_left(pod)
@@ -124,18 +124,17 @@ class Decider(Listener):
         for remedy in self._remedies:
             remedy.node_gained(name)
         self._outlet.node_gained(name)
-        if self.lines.parked or self.rationing or self._holds.ripe or self.engine.ledger.quotas.eased:
+        if self.lines.parked or self._holds.ripe or self._admission.has_news:
             self._outlet.stirred()
 
     def quota_changed(self) -> None:
         self._outlet.stirred()
 
-    def _enqueue(self, pod: PendingPod) -> None:
-        assert isinstance(pod.need, Request)
+    def _enqueue(self, pod: PendingPod, need: Request) -> None:
         self._outlet.untell(pod)
         for remedy in self._remedies:
             remedy.pod_pending(pod)
-        line = self.lines.add(pod, pod.need)
+        line = self.lines.add(pod, need, self.cluster.queues.queue_of(pod.account))
         if self.lines.is_parked(line) and line.first() is pod and self._finder.outranks_a_reservation(pod):
             self.lines.unpark(line)
         if self._holds.ripe or not self.lines.is_parked(line):
@@ -153,19 +152,6 @@ class Decider(Listener):
         for remedy in self._remedies:
             remedy.line_stuck(line)
 
-    def _hold_back(self, pod: PendingPod, request: Request, excess: Excess, *, by_size: bool) -> None:
-        self.lines.remove(pod)
-        self._holds.drop(pod.ref.uid)
-        self.rationing.hold(pod, request, by_size=by_size)
-        self._outlet.tell(pod, over_quota(excess))
-
-    def _review_quotas(self) -> None:
-        quotas = self.engine.ledger.quotas
-        eased, quotas.eased = quotas.eased, set()
-        if eased:
-            self._keeper.quotas_changed(eased)
-        self.rationing.review(eased)
-
     def _offer_held_room(self) -> None:
         heir = next(iter(self._holds.ripe))
         del self._holds.ripe[heir]
@@ -177,10 +163,13 @@ class Decider(Listener):
             self._place(pod, line.request, booking)
 
     def _decide(self, line: Line) -> None:
-        pod, request = line.first(), line.request
-        if excess := self.engine.ledger.quotas.least_excess(pod.account, request):
-            self._hold_back(pod, request, excess, by_size=False)
+        pod = line.first()
+        assert isinstance(pod.need, Request)
+        if (request := self._admission.admit(pod, pod.need)) is None:
             return
+        if request != line.request:
+            line = self.lines.narrow(line, request)
+        request = line.request
         self._outlet.decided()
         if (booking := self._finder.place_or_park(line)) is None:
             self.rationing.settled(pod)
@@ -191,11 +180,9 @@ class Decider(Listener):
 
     def _place(self, pod: PendingPod, request: Request, booking: Booking) -> None:
         if booking.grants or booking.unnamed:
-            outcome = within_quota(self.engine.ledger, pod.account, request, booking, self._choose_briefly)
-            if isinstance(outcome, Excess):
-                self._hold_back(pod, request, outcome, by_size=True)
+            if (charged := self._admission.charge(pod, request, booking, self._choose_briefly)) is None:
                 return
-            booking = outcome
+            booking = charged
         self.cluster.assume(pod, booking)
         self._outlet.bind(pod, booking, "")
 

@@ -1,34 +1,16 @@
-"""Holds back the pods that their namespace's quota does not allow, and lets them through as it eases."""
+"""Holds back the pods that their quotas or queues do not allow, and lets them through as those ease."""
 
 from collections.abc import Callable
-
-from msgspec.structs import replace
 
 from moorage.dialects import writes
 from moorage.dialects.writes import Waiting
 from moorage.model.quotas import Account
-from moorage.model.requests import Booking, Request
-from moorage.placement.ledger import Ledger
-from moorage.placement.quotas import Excess, barring, costliest_build, usage_of
+from moorage.model.requests import Request
+from moorage.placement.quotas import Excess
 from moorage.scheduler.cluster import PendingPod
 from moorage.scheduler.lines import Line
 
 _Key = tuple[Account, Request]
-Choose = Callable[[Request], Booking | None]
-
-
-def within_quota(
-    ledger: Ledger, account: Account, request: Request, booking: Booking, choose: Choose
-) -> Booking | Excess:
-    """The booking, charged to the account. A percentage that is too much of one device may be right of a smaller."""
-    if account.namespace not in ledger.quotas.by_namespace:
-        return replace(booking, account=account)
-    while excess := ledger.quotas.excess(account.namespace, [(account, usage_of(booking.grants))]):
-        build = costliest_build([(ledger.nodes[booking.node].node, booking)])
-        if build is None or (smaller := choose(request := barring(request, build))) is None:
-            return excess
-        booking = smaller
-    return replace(booking, account=account)
 
 
 def over_quota(excess: Excess) -> Waiting:
@@ -38,8 +20,10 @@ def over_quota(excess: Excess) -> Waiting:
 class Rationing:
     """Equal pods stand in one line, and only its first is let through at a time."""
 
-    def __init__(self, ledger: Ledger, let_through: Callable[[PendingPod], None]) -> None:
-        self._quotas = ledger.quotas
+    def __init__(
+        self, passes: Callable[[PendingPod, Request], bool], let_through: Callable[[PendingPod], None]
+    ) -> None:
+        self._passes = passes
         self._let_through = let_through
         self._lines: dict[str, dict[_Key, Line]] = {}  # By namespace.
         self._key_of: dict[str, _Key] = {}
@@ -77,11 +61,18 @@ class Rationing:
     def node_gained(self) -> None:
         self._due |= self._by_size
 
+    def limits_eased(self) -> None:
+        self._due.update(self._lines)
+
+    def firsts(self) -> list[PendingPod]:
+        """The first pod of each line."""
+        return [line.first() for lines in self._lines.values() for line in lines.values()]
+
     def review(self, eased: set[str]) -> None:
         due, self._due = self._due | eased, set()
-        for namespace in due:
-            for (account, request), line in list(self._lines.get(namespace, {}).items()):
-                if not self._quotas.least_excess(account, request):
-                    self.remove(pod := line.first())
+        for namespace in sorted(due):
+            for line in list(self._lines.get(namespace, {}).values()):
+                if self._passes(pod := line.first(), line.request):
+                    self.remove(pod)
                     self._scouts[pod.ref.uid] = namespace
                     self._let_through(pod)

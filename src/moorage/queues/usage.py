@@ -1,0 +1,53 @@
+"""What each branch of the tree holds of each model."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from moorage.model.requests import Booking
+from moorage.placement.ledger import Ledger, Observer
+from moorage.queues.fleet import Fleet
+from moorage.queues.sizes import size_of
+from moorage.queues.tree import Path, Tree
+
+Tally = Counter[tuple[str, str]]  # By branch and model.
+
+
+def add(tally: Tally, path: Path, sizes: Mapping[str, int], times: int = 1) -> None:
+    for model, size in sizes.items():
+        for branch in path:
+            tally[branch, model] += times * size
+
+
+class Usage(Observer):
+    """Pods, gangs' seats and bundles count. Claims and holds do not, since they overlap those."""
+
+    def __init__(self, ledger: Ledger, tree: Tree) -> None:
+        self.fleet = Fleet(ledger)
+        self.used: Tally = Counter()
+        self.version = 0  # Trials raise it too.
+        self._ledger = ledger
+        self._tree = tree
+        for booking in ledger.bookings.values():
+            self.charged(booking, 1)
+
+    def size_of(self, booking: Booking) -> Counter[str]:
+        return size_of(self._ledger.nodes.get(booking.node), booking)
+
+    def charged(self, booking: Booking, sign: int) -> None:
+        if booking.grants or booking.unnamed:
+            self.version += 1
+            if not booking.claim:
+                add(self.used, self._tree.path_of(booking.account), self.size_of(booking), sign)
+
+    def node_changing(self, name: str) -> None:
+        self._count(name, -1)
+
+    def node_changed(self, name: str) -> None:
+        self._count(name, 1)
+
+    def _count(self, name: str, sign: int) -> None:
+        self.version += 1
+        self.fleet.count(name, sign)
+        if book := self._ledger.nodes.get(name):
+            for booking in book.bookings.values():
+                self.charged(booking, sign)

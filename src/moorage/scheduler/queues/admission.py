@@ -1,0 +1,134 @@
+"""Which pods their quotas and queues let into the lines, and for which models."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from moorage.dialects import writes
+from moorage.dialects.queues import QUEUE_UNAVAILABLE
+from moorage.dialects.writes import Waiting
+from moorage.model.requests import Booking, Request
+from moorage.placement.quotas import Excess, barring, costliest_build, usage_of
+from moorage.scheduler.cluster import Cluster, PendingPod
+from moorage.scheduler.lines import Lines
+from moorage.scheduler.outlet import Outlet
+from moorage.scheduler.queues.wiring import connect, waiting_pods, wish_for
+from moorage.scheduler.rationing import Rationing, over_quota
+
+
+class Admission:
+    def __init__(
+        self, cluster: Cluster, lines: Lines, outlet: Outlet, reconsider: Callable[[PendingPod], None]
+    ) -> None:
+        self.rationing = Rationing(self._passes, reconsider)
+        self._cluster = cluster
+        self._lines = lines
+        self._outlet = outlet
+        self._reconsider = reconsider
+        self._quotas, self._queues = cluster.ledger.quotas, cluster.queues
+        self._edition = 0
+        self._reviewed: object = None  # The version of the use that `_committed` shows.
+        self._committed: dict[tuple[str, str], int] = {}
+        connect(cluster)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether room that has come free may let something through."""
+        return bool(self.rationing or self._quotas.eased)
+
+    def admit(self, pod: PendingPod, need: Request) -> Request | None:
+        """What it may ask for now. With None it is held back, and has been told why."""
+        outcome = self._judge(pod, need)
+        if isinstance(outcome, Waiting):
+            self._hold_back(pod, need, outcome, by_size=False)
+            return None
+        return outcome
+
+    def charge(
+        self, pod: PendingPod, request: Request, booking: Booking, choose: Callable[[Request], Booking | None]
+    ) -> Booking | None:
+        """The booking in the pod's account, or as `admit`. A share that is too much of one device may suit another."""
+        while excess := self._excess(pod, booking):
+            costliest = costliest_build([(self._cluster.ledger.nodes[booking.node].node, booking)])
+            builds = excess.builds or ([costliest] if costliest else [])
+            narrower = barring(request, *builds)
+            if narrower == request or (smaller := choose(request := narrower)) is None:
+                assert isinstance(pod.need, Request)
+                self._hold_back(pod, pod.need, over_quota(excess), by_size=True)
+                return None
+            booking = smaller
+        return replace(booking, account=pod.account)
+
+    def forget(self, pod: PendingPod) -> None:
+        """It has been placed or deleted, or can no longer be considered."""
+        self.rationing.remove(pod)
+        self.rationing.settled(pod)
+        self._queues.demand.remove(pod.ref.uid)
+
+    def review(self) -> None:
+        """Let through what has become possible. Call it before each decision."""
+        if self._edition != self._queues.edition:
+            self._edition = self._queues.edition
+            self._cluster.keeper.queues_changed()
+            for pod in waiting_pods(self._cluster):
+                self._queues.demand.remove(pod.ref.uid)
+                self._reconsider(pod)
+        eased, self._quotas.eased = self._quotas.eased, set()
+        if eased:
+            self._cluster.keeper.quotas_changed(eased)
+        if self._queues and self._limits_have_eased():
+            self._cluster.keeper.limits_eased()
+            self.rationing.limits_eased()
+            self.recheck_parked()
+        self.rationing.review(eased)
+
+    def recheck_parked(self) -> None:
+        """Give a turn to the lines that were parked when other limits bound them."""
+        limited = self._queues.books.tree.limited
+        for line in [line for line in self._lines.parked.values() if line.queue in limited]:
+            pod = line.first()
+            if isinstance(pod.need, Request) and self._judge(pod, pod.need) != line.request:
+                self._lines.unpark(line)
+                self._outlet.stirred()
+
+    def _limits_have_eased(self) -> bool:
+        books = self._queues.books
+        if not books.tree.limited or self._reviewed == books.version:
+            return False
+        before, self._committed, self._reviewed = self._committed, dict(books.committed()), books.version
+        limited = books.tree.limited
+        return any(self._committed.get(key, 0) < amount for key, amount in before.items() if key[0] in limited)
+
+    def _passes(self, pod: PendingPod, need: Request) -> bool:
+        return isinstance(self._judge(pod, need), Request)
+
+    def _judge(self, pod: PendingPod, need: Request) -> Request | Waiting:
+        """Also notes what the pod's queue waits for. What a quota refuses is no demand."""
+        queues, uid = self._queues, pod.ref.uid
+        if excess := self._quotas.least_excess(pod.account, need):
+            queues.demand.remove(uid)
+            return over_quota(excess)
+        if not queues:
+            return need
+        if refusal := queues.refusal(pod.account):
+            return Waiting(QUEUE_UNAVAILABLE, writes.clipped(f"{refusal}."))
+        wish = wish_for(pod, need)
+        queues.demand.set(uid, wish)
+        barred = queues.barred(uid, wish)
+        if isinstance(barred, Excess):
+            return over_quota(barred)
+        return barring(need, *barred) if barred else need
+
+    def _excess(self, pod: PendingPod, booking: Booking) -> Excess | None:
+        namespace = pod.account.namespace
+        if namespace in self._quotas.by_namespace and (
+            excess := self._quotas.excess(namespace, [(pod.account, usage_of(booking.grants))])
+        ):
+            return excess
+        return self._queues.excess(pod.ref.uid, [(pod.account, booking)]) if self._queues else None
+
+    def _hold_back(self, pod: PendingPod, need: Request, waiting: Waiting, *, by_size: bool) -> None:
+        self._lines.remove(pod)
+        self._cluster.holds.drop(pod.ref.uid)
+        self.rationing.hold(pod, need, by_size=by_size)
+        self._outlet.tell(pod, waiting)
