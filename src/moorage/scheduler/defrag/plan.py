@@ -8,8 +8,9 @@ Pending --checked, room held--> Moving --stored, evicted, all placed--> Done
 from dataclasses import dataclass, field
 
 from moorage.dialects.defrag import Spec, Status
+from moorage.kube.resources import Ref
 from moorage.model.occupants import Occupant
-from moorage.placement.holds import Heir
+from moorage.placement.holds import Heir, Hold
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +20,7 @@ class Plan:
     status: Status = field(default_factory=Status)
     uid: str = ""  # Of its object, once it has one.
     stored: Status = field(default_factory=Status)  # What that object says.
+    hold: Hold | None = None  # The newcomer's.
     evicting: bool = False  # This leader has asked for its evictions.
     successors: dict[int, str] = field(default_factory=dict)  # The uids of replacements, by their move's position.
     arrived: set[int] = field(default_factory=set)  # The positions of those that have a node.
@@ -40,3 +42,6 @@ class Effects:
 
     def discard(self, plan: Plan) -> None:
         """It ended long ago."""
+
+    def unreadable(self, ref: Ref, error: str) -> None:
+        """An object that is no plan in any version known here. Nothing moves for it."""
