@@ -69,6 +69,15 @@ async def test_each_claim_takes_the_smallest_volume_that_nobody_has_been_promise
 
 
 @simulated
+async def test_a_volume_that_a_person_kept_for_the_claim_is_not_marked_as_the_controllers(world):
+    put(world, node("a"), STATIC, volume("v", claimRef={"namespace": "default", "name": "p"}), claim("p"), user("p"))
+    await world.start()
+    uid = await world.until(lambda: world.api.get(VOLUMES, "v")["spec"]["claimRef"].get("uid"))
+    assert uid == world.api.get(CLAIMS, "p")["metadata"]["uid"]
+    assert not world.api.get(VOLUMES, "v")["metadata"].get("annotations")
+
+
+@simulated
 async def test_a_volume_that_another_took_unseen_is_not_overwritten(world):
     put(world, node("a"), STATIC, volume("v"), claim("p"))
     replica = await world.start()

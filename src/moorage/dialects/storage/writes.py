@@ -11,10 +11,8 @@ _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 def keep_for(volume: PersistentVolume, claim: Claim) -> Body:
     namespace, _, name = claim.key.partition("/")
     ref = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": claim.uid}
-    return {
-        "metadata": {"resourceVersion": volume.version, "annotations": {_BOUND_BY_CONTROLLER: "yes"}},
-        "spec": {"claimRef": ref},
-    }
+    annotations = {} if volume.claim else {_BOUND_BY_CONTROLLER: "yes"}
+    return {"metadata": {"resourceVersion": volume.version, "annotations": annotations}, "spec": {"claimRef": ref}}
 
 
 def select_node(claim: Claim, node: str) -> Body:

@@ -77,6 +77,14 @@ def choose(inventory: Inventory, claims: Iterable[Claim], node: Node) -> list[Ch
     return choices
 
 
+def confirm(inventory: Inventory, claims: Iterable[Claim], node: Node) -> Iterator[Choice]:
+    """A volume that was kept for a claim by name alone is tied to its uid, as kube-scheduler does."""
+    for claim in claims:
+        undecided = not (claim.volume or claim.selected_node or claim.key in inventory.choices)
+        if undecided and (kept := inventory.kept_for(claim)) and not kept.claim_uid:
+            yield Choice(claim, node.name, kept)
+
+
 def too_few_for(inventory: Inventory, claims: Sequence[Claim], nodes: Iterable[Node]) -> Iterator[str]:
     """The nodes that have a volume for each of these open claims, but not for all at once."""
     stocked = [claim for claim in claims if inventory.sources(claim.wish)[0].reach]

@@ -137,9 +137,9 @@ class Inventory:
         del self.choices[choice.claim.key]
         self._changed(("claim", choice.claim.key))
         if choice.volume:
-            self._chosen.remove(choice.volume.name)
-            if choice.volume.name in self._free_by_class[choice.volume.storage_class]:
-                self._class_changed(choice.volume.storage_class)
+            self._chosen.discard(choice.volume.name)
+            if (volume := self.volumes.get(choice.volume.name)) and volume.free:
+                self._class_changed(volume.storage_class)
 
     def _can_make(self, wish: Wish) -> Terms:
         storage_class = self.classes[wish.storage_class]
@@ -195,8 +195,9 @@ class Inventory:
             self._kept_by_claim.add(new.claim, name, new)
         for volume in filter(None, (old, new)):
             if volume.free:
-                self._class_changed(volume.storage_class)
                 self._changed(("limits", volume.host))
+                if name not in self._chosen:
+                    self._class_changed(volume.storage_class)
             self._changed(("claim", volume.claim))
         self._changed(("volume", name))
         for attachment in self._attachments_by_volume[name].values():

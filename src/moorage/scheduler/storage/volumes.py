@@ -230,7 +230,8 @@ class Storage(Observer):
                 claims.allowed(inventory, claim, by_zone=False)[0], node
             ):
                 raise Unusable(f"node {node.name} has no volume left for claim {claim.key}")
-        return claims.choose(inventory, (claim for claim in own if claims.is_open(inventory, claim)), node)
+        chosen = claims.choose(inventory, (claim for claim in own if claims.is_open(inventory, claim)), node)
+        return [*chosen, *claims.confirm(inventory, own, node)]
 
     def _claims_of(self, user: _User) -> list[Claim]:
         return [claims.usable(self._inventory, mount, user.uid) for mount in user.mounts.claims]
