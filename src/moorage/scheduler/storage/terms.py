@@ -22,6 +22,9 @@ def includes(terms: Terms, node: Node) -> bool:
 
 def union(sets: Iterable[Terms]) -> Terms:
     """Terms that only list values of one label become one, since local volumes bring a term for each node."""
+    sets = list(filter(None, sets))
+    if len(sets) == 1:
+        return sets[0]
     listed: dict[str, set[str]] = {}
     others: dict[tuple[Requirement, ...], None] = {}
     for terms in sets:
