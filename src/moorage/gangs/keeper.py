@@ -139,6 +139,10 @@ class Keeper:
         if gang := self.gangs.get(key):
             self._waiting.retry([gang])
 
+    def retry_all(self) -> None:
+        self._waiting.retry(self._waiting.gangs)
+        self.effects.stirred()
+
     def quotas_changed(self, namespaces: Container[str]) -> None:
         self._waiting.retry(gang for gang in self._waiting.gangs if gang.key[0] in namespaces)
 
@@ -146,12 +150,13 @@ class Keeper:
         for gang in list(self._waiting.gangs):
             self._start_waiting(gang)
 
+    def limited(self) -> list[Gang]:
+        """The waiting gangs that a quota or a limit keeps from some model."""
+        gangs = (gang for gang in self._waiting.gangs if gang.problems)
+        return [gang for gang in gangs if gang in self._narrowed or gang.verdict.obstacle is Obstacle.OVER_QUOTA]
+
     def limits_eased(self) -> None:
-        self._waiting.retry(
-            gang
-            for gang in self._waiting.gangs
-            if gang in self._narrowed or gang.verdict.obstacle is Obstacle.OVER_QUOTA
-        )
+        self._waiting.retry(self.limited())
 
     def review_claim(self) -> None:
         """A borrower gives it up once an owner waits."""
@@ -159,11 +164,8 @@ class Keeper:
             self._give_up_claim(gang)
             self._waiting.retry([gang])
 
-    def waiting_for(self, obstacle: Obstacle) -> list[Gang]:
-        return [gang for gang in self._waiting.gangs if gang.problems and gang.verdict.obstacle is obstacle]
-
     def precedence(self, gang: Gang) -> tuple[Rank, Order]:
-        """Of a gang that is due."""
+        """Of a gang that waits."""
         return self._waiting.precedence(gang)
 
     def next_alarm(self) -> float:

@@ -17,13 +17,17 @@ class Limits:
         self._fleet = fleet
         self._used = used
 
-    def excess(self, added: Tally) -> Excess | None:
-        """The first limit that this would pass. One that it does not add to never counts."""
-        for (branch, model), amount in added.items():
+    def passed(self, added: Tally) -> tuple[str, str] | None:
+        """The branch and model of the deepest limit that this would pass. One that it does not add to never counts."""
+        for (branch, model), amount in reversed(added.items()):
             limit = self._tree.terms(branch, model).limit
             if amount > 0 and limit is not None and self._used[branch, model] + amount > limit:
-                return self._excess([(branch, model)], amount)
+                return branch, model
         return None
+
+    def excess(self, added: Tally) -> Excess | None:
+        passed = self.passed(added)
+        return self._excess([passed], added[passed]) if passed else None
 
     def barred(self, wish: Wish) -> frozenset[Build] | Excess:
         """The builds of which no part of it may have any more, or why the others cannot be enough."""
@@ -32,18 +36,18 @@ class Limits:
         for account, request, count in wish.parts:
             path = self._tree.path_of(account)
             for option in filter(None, self._fleet.options(request)):
-                allowed = {m: size for m, size in option.items() if size <= self._tightest(path, m)[0]}
+                allowed = {m: size for m, size in option.items() if size <= self.tightest(path, m)[0]}
                 needs[path, tuple(option)] += count * min((allowed or option).values())
                 if not allowed:
                     return self._excess_on(path, option, count * min(option.values()))
                 spent |= option.keys()
                 usable |= allowed.keys()
         for (path, models), need in needs.items():
-            if need > sum(self._tightest(path, model)[0] for model in models if model in usable):
+            if need > sum(self.tightest(path, model)[0] for model in models if model in usable):
                 return self._excess_on(path, models, need)
         return frozenset(build for model in spent - usable for build in self._fleet.builds(model))
 
-    def _tightest(self, path: Path, model: str) -> tuple[float, str]:
+    def tightest(self, path: Path, model: str) -> tuple[float, str]:
         """What is left under the tightest limit, and whose that is."""
         tightest = float("inf"), ""
         for branch in path:
@@ -52,7 +56,7 @@ class Limits:
         return tightest
 
     def _excess_on(self, path: Path, models: Collection[str], need: int) -> Excess:
-        return self._excess([(self._tightest(path, model)[1], model) for model in models], need)
+        return self._excess([(self.tightest(path, model)[1], model) for model in models], need)
 
     def _excess(self, binding: Collection[tuple[str, str]], need: int) -> Excess:
         limits = (

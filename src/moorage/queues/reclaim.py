@@ -32,30 +32,28 @@ class Reclaim:
         self._limits = Limits(books.tree, books.fleet, balance.staying + balance.held)
         self._losses: dict[str, Loss] = {}
 
-    def allows(self, places: Sequence[Booking], pods: Iterable[Occupant]) -> bool:
+    def allows(self, places: Sequence[Booking], pods: Sequence[Occupant]) -> bool:
         """But for minimum run times. With no places, whether any might do."""
-        freed: Tally = Counter()
         foreign = []
         for pod in pods:
-            if not pod.leaving:
-                loss = self.loss(pod)
-                add(freed, loss.path, loss.sizes)
-                if self._is_foreign(loss):
-                    foreign.append(pod)
-                elif pod.priority >= self._claimant.priority:
-                    return False
+            if not pod.leaving and self._is_foreign(self.loss(pod)):
+                foreign.append(pod)
+            elif not pod.leaving and pod.priority >= self._claimant.priority:
+                return False
         wanted = self._books.total(places) if places else None
         if foreign and not self._balance.may_take(self._path, wanted, self._in_pieces(foreign)):
             return False
         if not wanted:
             return True
-        added: Tally = Counter()
-        add(added, self._path, wanted)
-        added.subtract(freed)
+        added = self._added(wanted, pods)
+        if self._limits.passed(added):
+            return False
         growth = {model: added[self._path[-1], model] for model in wanted}
-        return not self._limits.excess(added) and bool(
-            foreign or not self._balance.hinders_an_owner(self._path, growth)
-        )
+        return bool(foreign) or not self._balance.hinders_an_owner(self._path, growth)
+
+    def limit_passed(self, places: Sequence[Booking], pods: Sequence[Occupant]) -> tuple[str, str] | None:
+        """The branch and model of a limit that would still stop it."""
+        return self._limits.passed(self._added(self._books.total(places), pods))
 
     def ripe_at(self, pods: Iterable[Occupant], now: float) -> float:
         """When the last of those from other queues will have had its minimum run time."""
@@ -72,6 +70,13 @@ class Reclaim:
             path = self._books.tree.path_of(booking.account if booking else None)
             loss = self._losses[pod.uid] = Loss(path, self._books.usage.size_of(booking) if booking else {})
         return loss
+
+    def _added(self, wanted: Mapping[str, int], pods: Sequence[Occupant]) -> Tally:
+        added: Tally = Counter()
+        add(added, self._path, wanted)
+        for loss in (self.loss(pod) for pod in pods if not pod.leaving):
+            add(added, loss.path, loss.sizes, -1)
+        return added
 
     def _is_foreign(self, loss: Loss) -> bool:
         """Queues share out only devices, so a pod that has none yields to priority alone."""

@@ -23,6 +23,7 @@ from moorage.scheduler.lines import Line, Lines
 from moorage.scheduler.outlet import GangEffects, Outlet
 from moorage.scheduler.preemption.preemptor import Preemptor
 from moorage.scheduler.queues.admission import Admission
+from moorage.scheduler.queues.headroom import Headroom
 from moorage.scheduler.queues.steward import Steward
 from moorage.scheduler.remedy import Remedy
 from moorage.scheduler.reserver import Reserver
@@ -48,7 +49,9 @@ class Decider(Listener):
         self.mover = Mover(self.cluster, self.lines, settings, outlet.stirred)
         self.reserver = Reserver(self.cluster, self.lines, settings, outlet.stirred)
         helpers = (self.preemptor, self.mover, self.reserver)
-        self._remedies: tuple[Remedy, ...] = (Steward(self.cluster, self.lines, self._admission, helpers), *helpers)
+        steward = Steward(self.cluster, self.lines, self._admission, helpers)
+        headroom = Headroom(self.cluster, self._admission, self.preemptor, enabled=settings.preempt)
+        self._remedies: tuple[Remedy, ...] = (steward, *helpers, headroom)
         self._keeper.effects = GangEffects(self.cluster, outlet, self._members_to_bind, self._remedies)
 
     def feeds(self) -> list[Feed]:
@@ -134,6 +137,8 @@ class Decider(Listener):
         self._outlet.untell(pod)
         for remedy in self._remedies:
             remedy.pod_pending(pod)
+        if pod.ref.uid in self._holds.by_heir:
+            self._holds.ripe[pod.ref.uid] = None
         line = self.lines.add(pod, need, self.cluster.queues.queue_of(pod.account))
         if self.lines.is_parked(line) and line.first() is pod and self._finder.outranks_a_reservation(pod):
             self.lines.unpark(line)
@@ -159,8 +164,9 @@ class Decider(Listener):
             self._keeper.retry(heir)
             return
         pod = self.cluster.pending.get(heir)
-        if pod and (line := self.lines.line_of(pod)) and (booking := self._finder.place_in_hold(pod, line.request)):
-            self._place(pod, line.request, booking)
+        need = pod.need if pod and self.lines.line_of(pod) else None
+        if pod and isinstance(need, Request) and (booking := self._finder.place_in_hold(pod, need)):
+            self._place(pod, need, booking)
 
     def _decide(self, line: Line) -> None:
         pod = line.first()

@@ -34,6 +34,9 @@ class Rationing:
     def __len__(self) -> int:
         return len(self._key_of)
 
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._key_of
+
     def hold(self, pod: PendingPod, request: Request, *, by_size: bool) -> None:
         self._scouts.pop(pod.ref.uid, None)
         self.remove(pod)
@@ -64,9 +67,8 @@ class Rationing:
     def limits_eased(self) -> None:
         self._due.update(self._lines)
 
-    def firsts(self) -> list[PendingPod]:
-        """The first pod of each line."""
-        return [line.first() for lines in self._lines.values() for line in lines.values()]
+    def lines(self) -> list[Line]:
+        return [line for lines in self._lines.values() for line in lines.values()]
 
     def review(self, eased: set[str]) -> None:
         due, self._due = self._due | eased, set()

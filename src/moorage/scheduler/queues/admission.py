@@ -1,16 +1,18 @@
 """Which pods their quotas and queues let into the lines, and for which models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from moorage.dialects import writes
 from moorage.dialects.queues import QUEUE_UNAVAILABLE
 from moorage.dialects.writes import Waiting
+from moorage.gangs.gang import Gang, Order
 from moorage.model.requests import Booking, Request
 from moorage.placement.quotas import Excess, barring, costliest_build, usage_of
+from moorage.queues.turns import Rank
 from moorage.scheduler.cluster import Cluster, PendingPod
-from moorage.scheduler.lines import Lines
+from moorage.scheduler.lines import Line, Lines
 from moorage.scheduler.outlet import Outlet
 from moorage.scheduler.queues.wiring import connect, waiting_pods, wish_for
 from moorage.scheduler.rationing import Rationing, over_quota
@@ -35,6 +37,26 @@ class Admission:
     def has_news(self) -> bool:
         """Whether room that has come free may let something through."""
         return bool(self.rationing or self._quotas.eased)
+
+    @property
+    def limits_bind(self) -> bool:
+        """False only if no work waits for a queue's limit. Quick."""
+        return bool(self._queues.demand.wishes and self._queues.books.tree.limited)
+
+    def limited(self) -> list[Sequence[PendingPod | Gang]]:
+        """The work that a limit keeps from some model, in runs of equals. The queue with most right comes first."""
+        names = self._queues.books.tree.limited
+        parked = (line for line in self._lines.parked.values() if line.request != line.first().need)
+        lines = [line for line in (*self.rationing.lines(), *parked) if self._queue_of(line) in names]
+        runs: list[tuple[tuple[Rank, Order], Sequence[PendingPod | Gang]]] = [
+            (
+                (self._queues.rank(self._queue_of(line), line.request), line.first().order),
+                [line.pods[order] for order in sorted(line.pods)],
+            )
+            for line in lines
+        ]
+        runs += [(self._cluster.keeper.precedence(gang), [gang]) for gang in self._cluster.keeper.limited()]
+        return [run for _, run in sorted(runs, key=lambda pair: pair[0])]
 
     def admit(self, pod: PendingPod, need: Request) -> Request | None:
         """What it may ask for now. With None it is held back, and has been told why."""
@@ -80,6 +102,9 @@ class Admission:
             self._cluster.keeper.limits_eased()
             self.rationing.limits_eased()
             self.recheck_parked()
+            for heir in list(self._cluster.holds.by_heir):
+                if isinstance(heir, str) and heir in self.rationing:
+                    self._reconsider(self._cluster.pending[heir])
         self.rationing.review(eased)
 
     def recheck_parked(self) -> None:
@@ -99,6 +124,9 @@ class Admission:
         limited = books.tree.limited
         return any(self._committed.get(key, 0) < amount for key, amount in before.items() if key[0] in limited)
 
+    def _queue_of(self, line: Line) -> str:
+        return self._queues.queue_of(line.first().account)
+
     def _passes(self, pod: PendingPod, need: Request) -> bool:
         return isinstance(self._judge(pod, need), Request)
 
@@ -111,6 +139,7 @@ class Admission:
         if not queues:
             return need
         if refusal := queues.refusal(pod.account):
+            queues.demand.remove(uid)
             return Waiting(QUEUE_UNAVAILABLE, writes.clipped(f"{refusal}."))
         wish = wish_for(pod, need)
         queues.demand.set(uid, wish)
@@ -129,6 +158,9 @@ class Admission:
 
     def _hold_back(self, pod: PendingPod, need: Request, waiting: Waiting, *, by_size: bool) -> None:
         self._lines.remove(pod)
-        self._cluster.holds.drop(pod.ref.uid)
+        # Pods that were evicted for it count against its queue's limit until they have gone, so its room is kept.
+        hold = self._cluster.holds.by_heir.get(uid := pod.ref.uid)
+        if hold and (hold.tentative or uid not in self._queues.demand):
+            self._cluster.holds.drop(uid)
         self.rationing.hold(pod, need, by_size=by_size)
         self._outlet.tell(pod, waiting)

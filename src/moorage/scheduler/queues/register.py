@@ -45,6 +45,8 @@ class Register(Gate):
         self._eased = eased
         self._queues: dict[str, Queue] = {}
         self._books: Books | None = None
+        self._copied_for: Balance | None = None
+        self._bookings: dict[str, Booking] = {}  # The ledger's, as of that balance.
 
     def feeds(self) -> list[Feed]:
         return [Feed(QUEUES, QueueObject, self.apply, self.remove, self.unreadable)]
@@ -95,9 +97,7 @@ class Register(Gate):
         return self.books.tree.refusal(account) if self._queues else ""
 
     def barred(self, heir: Heir, wish: Wish) -> frozenset[Build] | Excess:
-        # Where pods were evicted for it, some that count against its limit may not have gone yet.
-        promised = heir in self._holds.by_heir and not self._holds.by_heir[heir].tentative
-        if promised or not any(self._is_limited(account) for account, _, _ in wish.parts):
+        if not any(self._is_limited(account) for account, _, _ in wish.parts):
             return frozenset()
         return self.books.limits(heir).barred(wish)
 
@@ -128,20 +128,22 @@ class Register(Gate):
         return functools.partial(self._allows, self.reclaim(claimant))
 
     def reclaim(self, claimant: Claimant) -> Reclaim:
-        return Reclaim(claimant, self.books, self.balance(), dict(self._ledger.bookings), self.gang_of)
+        balance = self.balance()
+        if self._copied_for is not balance:
+            self._copied_for, self._bookings = balance, dict(self._ledger.bookings)
+        return Reclaim(claimant, self.books, balance, self._bookings, self.gang_of)
 
     def may_reclaim(self, claimant: Claimant) -> bool:
         """False if it can evict nothing but pods of a lower priority. Quick."""
         return bool(self._queues) and self.books.turns().is_behind_a_borrower(self.books.tree.path_of(claimant.account))
 
-    def has_run_long_enough(self, reclaim: Reclaim, pods: Iterable[Occupant]) -> bool:
+    def _allows(self, reclaim: Reclaim, places: Sequence[Booking], pods: Sequence[Occupant]) -> bool:
+        if not reclaim.allows(places, pods):
+            return False
         now = self._now()
         if (ripe_at := reclaim.ripe_at(pods, now)) > now:
             self.ripens_at = min(self.ripens_at, ripe_at)
         return ripe_at <= now
-
-    def _allows(self, reclaim: Reclaim, places: Sequence[Booking], pods: Sequence[Occupant]) -> bool:
-        return reclaim.allows(places, pods) and self.has_run_long_enough(reclaim, pods)
 
     def _is_limited(self, account: Account) -> bool:
         return bool(self._queues) and self.books.tree.queue_of(account) in self.books.tree.limited
@@ -155,7 +157,7 @@ class Register(Gate):
     def _changed(self) -> None:
         if self._books:
             self._ledger.observers.remove(self._books.usage)
-        self._books = None
+        self._books, self._copied_for, self._bookings = None, None, {}
         self.version += 1
         self.edition += 1
         self._eased()

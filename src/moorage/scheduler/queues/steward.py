@@ -3,8 +3,6 @@
 import math
 from collections.abc import Hashable, Sequence
 
-from moorage.model.gangs import Obstacle
-from moorage.model.occupants import Claimant
 from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.lines import Lines
 from moorage.scheduler.queues.admission import Admission
@@ -22,8 +20,8 @@ class Steward(Remedy):
         self._remedies = remedies
         self._rests_until = -math.inf
         self._version: Hashable = None
-        self._rights: object = None
-        self._owed: object = None
+        self._shares: object = None
+        self._owed: dict[str, set[str]] = {}
 
     def due_at(self) -> float:
         if not self._queues:
@@ -37,12 +35,12 @@ class Steward(Remedy):
         self._admission.recheck_parked()
         balance = queues.balance()
         self._version, self._rests_until = queues.books.version, now + _PAUSE_SECONDS
-        rights, owed = (balance.shares, balance.staying), balance.owed
-        if rights != self._rights or owed != self._owed or queues.ripens_at <= now:
+        if (balance.shares, balance.owed) != (self._shares, self._owed) or queues.ripens_at <= now:
             queues.version += 1
             queues.ripens_at = math.inf
-            self._remind(everyone=owed != self._owed)
-        self._rights, self._owed = rights, owed
+        if any(branches - balance.owed.get(model, set()) for model, branches in self._owed.items()):
+            self._let_borrowers_back()
+        self._shares, self._owed = balance.shares, balance.owed
 
     def _clear_the_way(self) -> None:
         """Borrowers give up room that they merely keep, once an owner waits."""
@@ -52,15 +50,9 @@ class Steward(Remedy):
                 holds.drop(heir)
         keeper.review_claim()
 
-    def _remind(self, *, everyone: bool) -> None:
-        """Remedies look again at the work that they could not help."""
-        may_reclaim = self._queues.may_reclaim
+    def _let_borrowers_back(self) -> None:
+        """An owner has been served, so they may keep room again."""
+        self._cluster.keeper.retry_all()
         for line in list(self._lines.parked.values()):
-            if everyone or may_reclaim(Claimant(line.first().priority, line.first().account)):
-                for remedy in self._remedies:
-                    remedy.line_stuck(line)
-        for gang in self._cluster.keeper.waiting_for(Obstacle.NO_ROOM):
-            wish = self._queues.demand.of(gang.key)
-            if everyone or (wish and may_reclaim(Claimant(gang.priority, wish.account))):
-                for remedy in self._remedies:
-                    remedy.gang_stuck(gang)
+            for remedy in self._remedies:
+                remedy.line_stuck(line)
