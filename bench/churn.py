@@ -7,7 +7,7 @@ import statistics
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -23,7 +23,7 @@ from moorage.replay.timed.manifests import PodMaker, node_object
 from moorage.replay.timed.measures import Measures, Waits, measure, summarize_waits, waits_by_size
 from moorage.replay.timed.scenario import DEFAULT_TERMINATION_SECONDS, Job, Scenario
 from moorage.replay.timed.simulation import simulate
-from moorage.replay.trace import Standing, TimedPod, capacity_of
+from moorage.replay.trace import Standing, TimedPod, TraceNode, capacity_of
 from moorage.scheduler.settings import DEFAULT_NAME, Settings
 
 VARIANTS = {
@@ -41,8 +41,8 @@ _MOST_MOVED_PERCENT = 2
 class _Run(Struct, frozen=True):
     trace: str
     load: float
-    variant: str
     seed: int
+    variant: str
 
     def __str__(self) -> str:
         return f"{self.trace} at {self.load:.0%}, {self.variant}, seed {self.seed}"
@@ -76,7 +76,7 @@ def run(suite: Suite) -> Findings:
     choice, lifetimes = suite.churn, suite.sizes.lifetimes
     traces, loads = choice.traces or _PROTOCOL.traces, choice.loads or _PROTOCOL.loads
     variants, seeds = choice.variants or _PROTOCOL.variants, choice.seeds or _PROTOCOL.seeds
-    runs = list(itertools.starmap(_Run, itertools.product(traces, loads, variants, seeds)))
+    runs = list(itertools.starmap(_Run, itertools.product(traces, loads, seeds, variants)))
     outcomes: dict[_Run, _Outcome] = {}
     with ProcessPoolExecutor(min(len(runs), os.cpu_count() or 1)) as pool:
         for each, outcome in zip(runs, pool.map(partial(_simulate, suite.traces, lifetimes), runs), strict=True):
@@ -87,7 +87,7 @@ def run(suite: Suite) -> Findings:
     findings.faults = [f"{each}: {fault}" for each, outcome in outcomes.items() for fault in outcome.faults]
     for trace, load in itertools.product(traces, loads):
         title = f"{trace} at {load:.0%}"
-        pooled = {name: _pool([outcomes[_Run(trace, load, name, seed)] for seed in seeds]) for name in variants}
+        pooled = {name: _pool([outcomes[_Run(trace, load, seed, name)] for seed in seeds]) for name in variants}
         for name in variants:
             findings.figures += _figures(title, name, pooled)
         findings.notes += _notes(title, pooled)
@@ -98,21 +98,29 @@ def _simulate(directory: Path, lifetimes: int, run: _Run) -> _Outcome:
     gc.collect()
     gc.disable()  # A run keeps nearly all that it makes, so collections would only take time.
     started = time.process_time()
-    nodes, trace = openb.load(directory, run.trace)
-    duration, movable, maker = lifetimes * DEFAULT_LIFETIME_SECONDS, Standing(movable=True), PodMaker(DEFAULT_NAME)
-    pods = churn(
-        [TimedPod(pod.name, pod.shape, movable) for pod in trace],
-        capacity_of(nodes),
-        load=run.load,
-        lifetime=DEFAULT_LIFETIME_SECONDS,
-        duration=duration,
-        seed=run.seed,
-    )
-    jobs = [Job(maker.pod(pod.name, pod.shape, pod.standing), pod.arrival, pod.seconds) for pod in pods]
-    scenario = Scenario(nodes=list(map(node_object, nodes)), jobs=jobs, duration=duration, warm_up=duration / 2)
+    nodes, pods, scenario = _stage(directory, lifetimes, run.trace, run.load, run.seed)
     history = simulate(scenario, VARIANTS[run.variant])
     faults = audit_history(nodes, pods, history.lives)
     return _Outcome(measure(history), waits_by_size(history), faults, time.process_time() - started)
+
+
+@lru_cache(maxsize=1)
+def _stage(
+    directory: Path, lifetimes: int, trace: str, load: float, seed: int
+) -> tuple[list[TraceNode], list[TimedPod], Scenario]:
+    nodes, shapes = openb.load(directory, trace)
+    duration, movable, maker = lifetimes * DEFAULT_LIFETIME_SECONDS, Standing(movable=True), PodMaker(DEFAULT_NAME)
+    pods = churn(
+        [TimedPod(pod.name, pod.shape, movable) for pod in shapes],
+        capacity_of(nodes),
+        load=load,
+        lifetime=DEFAULT_LIFETIME_SECONDS,
+        duration=duration,
+        seed=seed,
+    )
+    jobs = [Job(maker.pod(pod.name, pod.shape, pod.standing), pod.arrival, pod.seconds) for pod in pods]
+    scenario = Scenario(nodes=list(map(node_object, nodes)), jobs=jobs, duration=duration, warm_up=duration / 2)
+    return nodes, pods, scenario
 
 
 def _pool(outcomes: Sequence[_Outcome]) -> _Pooled:

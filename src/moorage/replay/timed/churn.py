@@ -9,7 +9,7 @@ from moorage.model.errors import InvalidInput
 from moorage.replay.trace import TimedPod
 
 DEFAULT_LIFETIME_SECONDS = 7 * 3600  # The mean in openb's default trace is 7.2 hours.
-DEFAULT_LIFETIMES = 6  # The length of a run.
+DEFAULT_LIFETIMES = 4  # The length of a run.
 _MOST_LOAD = 10
 _MOST_PODS = 5_000_000
 

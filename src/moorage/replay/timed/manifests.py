@@ -7,6 +7,7 @@ from moorage.dialects import native, objects
 from moorage.dialects.asks import DEVICE_MODELS
 from moorage.dialects.disruption import MOVABLE
 from moorage.dialects.gangs.native import GANG, SIZE
+from moorage.dialects.quotas import QUEUE
 from moorage.replay.devices import DEVICE_MIB, DEVICE_SLOTS, device_id, share_mib
 from moorage.replay.trace import WHOLE_GPU, Shape, Standing, TraceNode
 
@@ -14,7 +15,6 @@ NAMESPACE = "default"
 _HOSTNAME = "kubernetes.io/hostname"
 _GPU = "nvidia.com/gpu"
 _NO_POD_LIMIT = 10**6
-QUEUE = "moorage.dev/queue"
 
 
 def node_object(node: TraceNode) -> objects.Node:

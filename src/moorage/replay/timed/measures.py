@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from msgspec import Struct
 
+from moorage.replay.timed.fairness import fairness_index
 from moorage.replay.timed.scenario import History, Life, QueueUse
 
 # The most devices that a job of each size asks for.
@@ -61,13 +62,6 @@ def measure(history: History) -> Measures:
         queues=history.queues,
         fairness_index=fairness_index(history.queues),
     )
-
-
-def fairness_index(queues: Sequence[QueueUse]) -> float | None:
-    """Jain's index of use over share, for the leaves that had a share: 1 if all are alike, 1/n if one took all."""
-    ratios = [queue.used / queue.share for queue in queues if queue.leaf and queue.share]
-    squares = sum(ratio**2 for ratio in ratios)
-    return round(sum(ratios) ** 2 / (len(ratios) * squares), 4) if squares else None
 
 
 def waits_by_size(history: History) -> dict[str, list[tuple[float, bool]]]:

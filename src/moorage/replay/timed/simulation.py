@@ -31,6 +31,7 @@ from moorage.placement.steps import finish
 from moorage.replay.timed import amounts
 from moorage.replay.timed.clock import SimulatedClock, timestamp
 from moorage.replay.timed.disruptions import Disruptions
+from moorage.replay.timed.fairness import Meter
 from moorage.replay.timed.scenario import History, Job, Life, Scenario, Stay
 from moorage.scheduler.cluster import PendingPod, read_need
 from moorage.scheduler.decider import Decider
@@ -95,11 +96,12 @@ class _Simulation(Outlet):
         self._disruptions = Disruptions(scenario.others.get(str(BUDGETS), ()), cluster.occupants.budgets)
         self._cluster.keeper.set_can_save(True)
         self._decider.mover.effects = _Moves(self._decider.mover, self._writes, partial(self._evict, moved=True))
+        self._decider.preemptor.on_news = partial(self._writes.append, self._preempt)
         self._appetites = amounts.Appetites(self._cluster.ledger.nodes.values())
 
     def run(self, on_arrival: Callable[[], None]) -> History:
         scenario, events, coming = self._scenario, self._events, deque(self._scenario.jobs)
-        last_event = 0.0
+        meter, last_event = Meter(self._cluster.queues), 0.0
         while coming and coming[0].pod.metadata.uid:
             self._arrive(coming.popleft())
             on_arrival()
@@ -109,11 +111,11 @@ class _Simulation(Outlet):
                 heapq.heappop(events)
             arrival = coming[0].arrival if coming else math.inf
             event = min(arrival, events[0][0] if events else math.inf)
-            moment = min(event, alarm - scenario.start)
-            if (
-                moment >= scenario.duration
-                or min(event, scenario.duration) == math.inf > moment > last_event + _QUIET_SECONDS
-            ):
+            moment = min(event, alarm - scenario.start, scenario.duration)
+            if event == scenario.duration == math.inf and moment > last_event + _QUIET_SECONDS:
+                break
+            meter.let_pass(moment - max(self._now, scenario.warm_up))
+            if moment == scenario.duration:
                 break
             self._now = moment
             if moment < event:
@@ -123,12 +125,12 @@ class _Simulation(Outlet):
             while events and events[0][0] <= moment:
                 _, _, happen, pod = heapq.heappop(events)
                 happen(pod)
-            if arrival <= moment:  # One at a time, so that each is decided knowing only those before it.
+            while coming and coming[0].arrival <= moment:
                 self._arrive(coming.popleft())
                 on_arrival()
         devices = sum(len(book.devices) for book in self._cluster.ledger.nodes.values())
-        end = scenario.duration if scenario.duration < math.inf else last_event
-        return History(lives=self._lives, devices=devices, begin=min(scenario.warm_up, end), end=end)
+        end = scenario.duration if scenario.duration < math.inf else self._now
+        return History(lives=self._lives, queues=meter.means(), devices=devices, begin=scenario.warm_up, end=end)
 
     def bind(self, pod: PendingPod, booking: Booking, tenancy: str) -> None:
         self._writes.append(partial(self._bind, pod, booking, tenancy))
@@ -228,6 +230,14 @@ class _Simulation(Outlet):
             self._cluster.apply_pod(replace(pod.wire, status=_SUCCEEDED))
         else:
             self._remove(pod)
+
+    def _preempt(self) -> None:
+        preemptor = self._decider.preemptor
+        preemptor.nominations.clear()  # They are for other schedulers, and for a later leader.
+        while preemptor.preemptions:
+            if preemptor.begin(preemption := preemptor.preemptions.popleft()):
+                for victim in preemption.victims:
+                    self._evict(victim.uid)
 
     def _evict(self, uid: str, *, moved: bool = False) -> None:
         if not (pod := self._pods.get(uid)) or not _runs(pod):
