@@ -13,9 +13,8 @@ _LAG_SECONDS = 10  # How far the watch of budgets may trail that of pods.
 
 
 class Budgets:
-    def __init__(self, now: Callable[[], float], changed: Callable[[], None]) -> None:
+    def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
-        self._changed = changed
         self._by_namespace: dict[str, dict[str, Budget]] = {}
         self._unshown: dict[tuple[str, str], dict[Occupant, float]] = {}  # By budget: until when each pod counts.
 
@@ -33,14 +32,12 @@ class Budgets:
         key, now = (budget.namespace, budget.name), self._now()
         unshown = self._unshown.get(key, {}).items()
         self._unshown[key] = {pod: until for pod, until in unshown if until > now and pod.name not in budget.counted}
-        self._changed()
 
     def remove(self, ref: Ref) -> None:
         if self._by_namespace.get(ref.namespace, {}).pop(ref.name, None):
             del self._unshown[ref.namespace, ref.name]
             if not self._by_namespace[ref.namespace]:
                 del self._by_namespace[ref.namespace]
-            self._changed()
 
     def objection(self, pods: Iterable[Occupant]) -> Budget | None:
         """One that does not let all of these go together. Those that are leaving already need no consent."""

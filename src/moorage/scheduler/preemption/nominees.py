@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from moorage.dialects import objects
 from moorage.dialects.extender import request_without_rules
+from moorage.dialects.pod_rules import read_presence
 from moorage.dialects.quotas import account_of
 from moorage.dialects.resources import host_ports
 from moorage.eviction.gangs import seat_all
@@ -72,6 +73,7 @@ class Nominees:
 
     def _request(self, pod: objects.Pod) -> Request | None:
         try:
-            return replace(request_without_rules(pod, self._cluster.catalog), ports=host_ports(pod.spec))
+            request = request_without_rules(pod, self._cluster.catalog)
+            return replace(request, ports=host_ports(pod.spec), presence=read_presence(pod))
         except InvalidInput:
             return None

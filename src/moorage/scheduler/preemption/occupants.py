@@ -16,9 +16,10 @@ _FIRST_RESPITE_SECONDS, _LONGEST_RESPITE_SECONDS = 10.0, 300.0
 class Occupants:
     def __init__(self, now: Callable[[], float], scheduler_names: Collection[str]) -> None:
         self.by_uid: dict[str, Occupant] = {}
-        self.budgets = Budgets(now, self._eased)
+        self.budgets = Budgets(now)
         self.leaving: set[str] = set()
-        self.version = 0  # Rises when some pod may have become easier to displace.
+        # A booking does not say where else its pod could run, so the few that speak of moving are kept whole.
+        self.manifests: dict[str, objects.Pod] = {}
         self.nominated: dict[str, objects.Pod] = {}  # Pods of any scheduler that wait and have a nominee, by uid.
         self.on_nominated: Callable[[str], None] = lambda _uid: None  # Hears when an entry there changes or goes.
         self._now = now
@@ -44,18 +45,18 @@ class Occupants:
                 preempts=spec.preemption_policy != "Never",
             )
         known.labels, known.movable = metadata.labels, metadata.annotations.get(MOVABLE) == "true"
+        if MOVABLE in metadata.annotations:
+            self.manifests[uid] = pod
         owners = metadata.owner_references
         known.owner = next((owner.uid for owner in owners if owner.controller), "") if owners else ""
         if spec.node_name and known.bound_at is None:
             since = bound_at(pod)
             known.bound_at = self._now() if since is None else since
             self._bound_priorities[known.priority] += 1
-            self.version += 1
         if metadata.deletion_timestamp and known.gone_by is None:
             known.leaving, known.gone_by = True, seconds_of(metadata.deletion_timestamp) or self._now()
             self.leaving.add(uid)
             self.budgets.settle(known)
-            self.version += 1
         nominee = "" if spec.node_name or known.leaving else pod.status.nominated_node_name
         if nominee != known.nominee:
             known.nominee = nominee
@@ -69,6 +70,7 @@ class Occupants:
         if (pod := self.by_uid.pop(uid, None)) is None:
             return
         self._respites.pop(uid, None)
+        self.manifests.pop(uid, None)
         if pod.leaving:
             self.leaving.discard(uid)
             self.budgets.settle(pod)
@@ -106,7 +108,6 @@ class Occupants:
             pod.leaving = False
             self.leaving.discard(pod.uid)
             self.budgets.refund(pod)
-            self.version += 1
 
     def refuse(self, pod: Occupant) -> None:
         """The API server would not evict it. It is spared, and left alone for twice as long as the last time."""
@@ -115,6 +116,3 @@ class Occupants:
             _, last = self._respites.get(pod.uid, (0, _FIRST_RESPITE_SECONDS / 2))
             seconds = min(2 * last, _LONGEST_RESPITE_SECONDS)
             self._respites[pod.uid] = (self._now() + seconds, seconds)
-
-    def _eased(self) -> None:
-        self.version += 1

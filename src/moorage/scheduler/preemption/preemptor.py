@@ -14,14 +14,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from moorage.eviction.victims import Clearance
-from moorage.gangs.gang import Gang, Order
-from moorage.model.gangs import Obstacle
+from moorage.gangs.gang import Gang
 from moorage.model.occupants import Claimant, Occupant
 from moorage.placement.holds import Heir
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner
 from moorage.scheduler.cluster import Cluster, PendingPod
 from moorage.scheduler.lines import Line, Lines
+from moorage.scheduler.preemption.docket import RETRY_SECONDS, Case, Docket
 from moorage.scheduler.preemption.nominees import Nominees
 from moorage.scheduler.preemption.promises import Promise, Promises, requests_of
 from moorage.scheduler.preemption.search import Search
@@ -29,15 +29,12 @@ from moorage.scheduler.preemption.terms import Waiter, claimant_of, heir_of, may
 from moorage.scheduler.remedy import Remedy
 from moorage.scheduler.settings import Settings
 
+__all__ = ["RETRY_SECONDS", "Preemption", "Preemptor"]
+
 log = logging.getLogger(__name__)
 
 REVIEW_SECONDS = 2
-RETRY_SECONDS = 5
-_SOONEST_AGAIN_SECONDS = 1
-_REST_PER_SECOND = 4  # After a search that found nothing.
 _REVIEWS_PER_SLICE = 16
-
-Case = Line | Gang
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,12 +48,6 @@ class Preemption:
         return title_of(self.promise.waiter)
 
 
-@dataclass(slots=True)
-class _File:
-    due_at: float = -math.inf
-    rests_until: float = -math.inf
-
-
 class Preemptor(Remedy):
     def __init__(self, cluster: Cluster, lines: Lines, settings: Settings, stirred: Callable[[], None]) -> None:
         self.preemptions: deque[Preemption] = deque()
@@ -64,16 +55,13 @@ class Preemptor(Remedy):
         self.on_news: Callable[[], None] = lambda: None  # Hears when either of those gains something.
         self._cluster = cluster
         self._lines = lines
-        self._enabled = settings.preempt
         self._stirred = stirred
         self._planner = Planner(cluster.ledger, settings.device_policy)
         self._promises = Promises(cluster, self._nominate)
         self._nominees = Nominees(cluster)
         self._nominated: set[str] = set()  # Waiting pods whose nominee this leader has taken charge of.
         self._unsettled: set[Heir] = set()  # Heirs whose last preemption has yet to be begun.
-        self._files: dict[Case, _File] = {}  # Only those that might preempt something.
-        self._next_due = math.inf
-        self._outlook: tuple[float, int] = (math.inf, 0)
+        self._docket = Docket(cluster, lines, stirred, enabled=settings.preempt)
         self._to_review: deque[Promise] = deque()
         self._review_at = -math.inf
         self._search: Search | None = None
@@ -113,13 +101,11 @@ class Preemptor(Remedy):
         self._stirred()
 
     def line_stuck(self, line: Line) -> None:
-        if line.pods and self._might_preempt(line.first().priority):
-            self._open(line)
+        self._docket.file(line)
 
     def gang_stuck(self, gang: Gang) -> None:
         self._resume_gang(gang)
-        if self._might_preempt(gang.priority):
-            self._open(gang)
+        self._docket.file(gang)
 
     def pod_left(self, pod: PendingPod) -> None:
         uid = pod.ref.uid
@@ -135,9 +121,9 @@ class Preemptor(Remedy):
             self._search.node_gained(name)
 
     def due_at(self) -> float:
-        if self._steps or self._to_review or self._nominees.unsettled or self._has_new_outlook():
+        if self._steps or self._to_review or self._nominees.unsettled:
             return -math.inf
-        return min(self._next_due, self._review_at if self._promises.by_heir else math.inf)
+        return min(self._docket.due_at(), self._review_at if self._promises.by_heir else math.inf)
 
     def work(self) -> None:
         now = self._cluster.now()
@@ -147,97 +133,61 @@ class Preemptor(Remedy):
             self._review(now)
         elif self._steps:
             self._go_on(self._steps)
-        elif self._has_new_outlook():
-            self._outlook = (self._cluster.occupants.lowest_priority(), self._cluster.queues.version)
-            for line in self._lines.parked.values():
-                self.line_stuck(line)
-            for gang in self._cluster.keeper.gangs.values():
-                if gang.problems and self._might_preempt(gang.priority):
-                    self._open(gang)
-        elif case := self._next_case(now):
-            self._steps = self._hear(case)
+        elif case := self._docket.begin():
+            self._steps = self._take_turn(case)
             self._go_on(self._steps)
 
-    # Which work is looked at, and when.
-
-    def _might_preempt(self, priority: int) -> bool:
-        if not self._enabled:
-            return False
-        lowest = self._cluster.occupants.lowest_priority()
-        self._outlook = (max(lowest, self._outlook[0]), self._outlook[1])
-        return priority > lowest or bool(self._cluster.queues)
-
-    def _has_new_outlook(self) -> bool:
-        """Whether work that was passed over may now have something to preempt."""
-        cluster = self._cluster
-        if not (self._enabled and (self._lines.parked or cluster.keeper.gangs)):
-            return False
-        return cluster.occupants.lowest_priority() < self._outlook[0] or cluster.queues.version != self._outlook[1]
-
-    def _open(self, case: Case) -> None:
-        file = self._files.setdefault(case, _File())
-        file.due_at = file.rests_until
-        if file.due_at < self._next_due:
-            self._next_due = file.due_at
-            self._stirred()
-
-    def _reopen(self, waiter: Waiter) -> None:
-        case = waiter if isinstance(waiter, Gang) else self._lines.line_of(waiter)
-        if case and self._enabled and self._is_stuck(case):
-            self._open(case)
-
-    def _is_stuck(self, case: Case) -> bool:
-        if isinstance(case, Line):
-            return self._lines.is_parked(case)
-        return bool(requests_of(case)) and not case.optional and case.verdict.obstacle is Obstacle.NO_ROOM
-
-    def _next_case(self, now: float) -> Case | None:
-        for case in [case for case, file in self._files.items() if file.due_at <= now and not self._is_stuck(case)]:
-            del self._files[case]
-        self._next_due = min((file.due_at for file in self._files.values()), default=math.inf)
-        return min((case for case, file in self._files.items() if file.due_at <= now), key=_order_of, default=None)
+    # One line's or gang's turn.
 
     def _go_on(self, steps: Steps[None]) -> None:
         try:
             next(steps)
         except StopIteration:
             self._steps = self._search = None
+
+    def _take_turn(self, case: Case) -> Steps[None]:
+        try:
+            again = yield from self._hear(case)
         except Exception:  # One case must not stop the others.
             log.exception("failed to look for victims")
-            self._steps = self._search = None
+            again = True
+        self._docket.end(case, again=again)
 
-    # One line's or gang's turn.
-
-    def _hear(self, case: Case) -> Steps[None]:
-        cluster, file = self._cluster, self._files[case]
-        started = cluster.now()
-        file.due_at, file.rests_until = started + RETRY_SECONDS, started + _SOONEST_AGAIN_SECONDS
-        waiters: list[Waiter] = [case] if isinstance(case, Gang) else [case.pods[o] for o in sorted(case.pods)]
+    def _hear(self, case: Case) -> Steps[bool]:
+        """Returns whether time alone might help some of it."""
+        cluster = self._cluster
+        waiters: list[Waiter] = [case] if isinstance(case, Gang) else [case.pods[order] for order in sorted(case.pods)]
         hopeless: set[Claimant] = set()
-        searched, last = False, None
+        again, last = False, None
         for waiter in waiters:
-            if not self._wants_room(waiter, case) or (claimant := claimant_of(waiter)) in hopeless:
+            if not self._wants_room(waiter, case):
+                # Another remedy's hold may end with no word to this one.
+                again |= (heir := heir_of(waiter)) in cluster.holds.by_heir and heir not in self._promises.by_heir
+            elif (claimant := claimant_of(waiter)) in hopeless:
                 continue
-            clearance = None
-            if claimant.priority > cluster.occupants.lowest_priority() or cluster.queues.may_reclaim(claimant):
+            elif claimant.priority <= cluster.occupants.lowest_priority() and not cluster.queues.may_reclaim(claimant):
+                hopeless.add(claimant)
+                self._docket.pass_over(claimant.priority)
+                again |= bool(cluster.queues)
+            else:
                 if claimant != last or not self._search:
                     self._search, last = Search(cluster, self._planner, waiter, claimant), claimant
-                searched, clearance = True, (yield from self._find(self._search, waiter, case))
-                if clearance:
+                if clearance := (yield from self._find(self._search, waiter, case)):
                     self._act(self._search, waiter, clearance)
+                elif self._wants_room(waiter, case):
+                    hopeless.add(claimant)
+                    again = True
                 yield
-            if not clearance and self._wants_room(waiter, case):
-                hopeless.add(claimant)
-        if searched and hopeless:
-            file.rests_until += _REST_PER_SECOND * (cluster.now() - started)
-            file.due_at = max(file.due_at, file.rests_until)
-        elif not (hopeless and cluster.queues) and file.due_at > file.rests_until:
-            del self._files[case]
+        return again
+
+    def _reopen(self, waiter: Waiter) -> None:
+        if case := waiter if isinstance(waiter, Gang) else self._lines.line_of(waiter):
+            self._docket.file(case)
 
     def _wants_room(self, waiter: Waiter, case: Case) -> bool:
         heir = heir_of(waiter)
         hold = self._cluster.holds.by_heir.get(heir)
-        if (hold and not hold.tentative) or heir in self._unsettled or not self._is_stuck(case):
+        if (hold and not hold.tentative) or heir in self._unsettled or not self._docket.is_stuck(case):
             return False
         return (isinstance(waiter, Gang) or self._lines.line_of(waiter) is case) and may_preempt(self._cluster, waiter)
 
@@ -321,7 +271,3 @@ class Preemptor(Remedy):
         nodes = [pods[uid].nominee if uid in pods and uid not in self._nominated else "" for uid in uids]
         if all(nodes):
             self._promises.resume(gang, nodes)
-
-
-def _order_of(case: Case) -> Order:
-    return case.place_in_line if isinstance(case, Gang) else case.first().order
