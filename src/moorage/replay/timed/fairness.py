@@ -11,15 +11,17 @@ from moorage.scheduler.queues.register import Register
 class Meter:
     """Adds up what each queue's status would say."""
 
-    def __init__(self, register: Register) -> None:
+    def __init__(self, register: Register, *, since: float) -> None:
         self._register = register
         self._used: Counter[str] = Counter()
         self._share: Counter[str] = Counter()
         self._milliseconds = 0
+        self._read_until = since
 
-    def let_pass(self, seconds: float) -> None:
-        """The cluster stays as it is now for so long."""
-        if self._register and (milliseconds := round(1000 * seconds)) > 0:
+    def read(self, *, until: float) -> None:
+        """The cluster is as it is now from the last reading until then."""
+        if self._register and (milliseconds := round(1000 * (until - self._read_until))) > 0:
+            self._read_until = until
             self._milliseconds += milliseconds
             for name, status in self._register.statuses().items():
                 self._used[name] += milliseconds * sum(standing.used for standing in status.standings)
@@ -27,7 +29,7 @@ class Meter:
 
     def means(self) -> list[QueueUse]:
         if not self._milliseconds:
-            self.let_pass(1)
+            self.read(until=self._read_until + 1)
         whole = WHOLE * self._milliseconds
         return [
             QueueUse(

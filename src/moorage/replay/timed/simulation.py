@@ -24,7 +24,7 @@ from moorage.dialects.gang_objects import SEAT
 from moorage.dialects.handover import handover
 from moorage.gangs.gang import Gang, Key, Member
 from moorage.kube.feeds import Feed
-from moorage.kube.resources import BUDGETS, NODES, PODS, Ref
+from moorage.kube.resources import BUDGETS, DEFRAGS, GANGS, NODES, PODS, Ref
 from moorage.model.occupants import Occupant
 from moorage.model.requests import Booking, Request
 from moorage.placement.steps import finish
@@ -43,6 +43,7 @@ from moorage.scheduler.settings import Settings
 from moorage.scheduler.snapshot import feed_stored
 
 _QUIET_SECONDS = 24 * 3600  # With no pod due to come or go, the scheduler has this long to do something.
+_INSTALLED = dict.fromkeys((str(GANGS), str(DEFRAGS)), ())  # Without them no plan is acted on.
 _RUNNING, _SUCCEEDED = objects.PodStatus(phase="Running"), objects.PodStatus(phase="Succeeded")
 
 
@@ -76,7 +77,7 @@ class _Simulation(Outlet):
         self._scenario = scenario
         self._settings = settings
         self._clock = SimulatedClock(scenario.start)
-        self._now = 0.0  # Seconds from the start.
+        self._now = self._last_change = 0.0  # Seconds from the start.
         self._events: list[tuple[float, int, Callable[[_Pod], None], _Pod]] = []
         self._writes: deque[Callable[[], None]] = deque()  # The decider hears of each once its turn is over.
         self._serials = itertools.count()
@@ -92,16 +93,15 @@ class _Simulation(Outlet):
             Feed(NODES, objects.Node, cluster.apply_node, cluster.remove_node, cluster.unreadable_node),
             Feed(PODS, objects.Pod, cluster.apply_pod, cluster.remove_pod, cluster.unreadable_pod),
         )
-        feed_stored([*self._decider.feeds(), *unreadable], scenario.others)
+        feed_stored([*self._decider.feeds(), *unreadable], {**_INSTALLED, **scenario.others})
         self._disruptions = Disruptions(scenario.others.get(str(BUDGETS), ()), cluster.occupants.budgets)
-        self._cluster.keeper.set_can_save(True)
         self._decider.mover.effects = _Moves(self._decider.mover, self._writes, partial(self._evict, moved=True))
         self._decider.preemptor.on_news = partial(self._writes.append, self._preempt)
         self._appetites = amounts.Appetites(self._cluster.ledger.nodes.values())
 
     def run(self, on_arrival: Callable[[], None]) -> History:
         scenario, events, coming = self._scenario, self._events, deque(self._scenario.jobs)
-        meter, last_event = Meter(self._cluster.queues), 0.0
+        meter = Meter(self._cluster.queues, since=scenario.warm_up)
         while coming and coming[0].pod.metadata.uid:
             self._arrive(coming.popleft())
             on_arrival()
@@ -112,16 +112,17 @@ class _Simulation(Outlet):
             arrival = coming[0].arrival if coming else math.inf
             event = min(arrival, events[0][0] if events else math.inf)
             moment = min(event, alarm - scenario.start, scenario.duration)
-            if event == scenario.duration == math.inf and moment > last_event + _QUIET_SECONDS:
+            if min(event, scenario.duration) < math.inf:
+                meter.read(until=moment)
+            elif moment > self._last_change + _QUIET_SECONDS:
                 break
-            meter.let_pass(moment - max(self._now, scenario.warm_up))
             if moment == scenario.duration:
                 break
             self._now = moment
             if moment < event:
                 self._clock.seconds = alarm  # Exactly, lest rounding leave it just short.
                 continue
-            last_event, self._clock.seconds = moment, max(self._clock.seconds, scenario.start + moment)
+            self._last_change, self._clock.seconds = moment, max(self._clock.seconds, scenario.start + moment)
             while events and events[0][0] <= moment:
                 _, _, happen, pod = heapq.heappop(events)
                 happen(pod)
@@ -129,7 +130,7 @@ class _Simulation(Outlet):
                 self._arrive(coming.popleft())
                 on_arrival()
         devices = sum(len(book.devices) for book in self._cluster.ledger.nodes.values())
-        end = scenario.duration if scenario.duration < math.inf else self._now
+        end = scenario.duration if scenario.duration < math.inf else self._last_change
         return History(lives=self._lives, queues=meter.means(), devices=devices, begin=scenario.warm_up, end=end)
 
     def bind(self, pod: PendingPod, booking: Booking, tenancy: str) -> None:
@@ -214,6 +215,7 @@ class _Simulation(Outlet):
         book = self._cluster.ledger.nodes.get(booking.node)
         pod.stay = Stay(booking, amounts.held(booking, book) if book else 0, self._now)
         pod.life.stays.append(pod.stay)
+        self._last_change = self._now
         self._later(pod.seconds_left, self._finish, pod)
 
     def _stop(self, pod: _Pod) -> None:
