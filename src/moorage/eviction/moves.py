@@ -56,6 +56,8 @@ class MoveSearch:
         self._failure = Failure("no node would have room if all the pods that allow it were moved")
 
     def run(self) -> Steps[Moves | Failure]:
+        if not self._want.is_gang and any(self._places_for(*self._want.problem.wanted.values())):
+            return Failure("it fits without any move")
         domains = self._domains()
         for _ in range(self._terms.breadth):
             drafts = []
@@ -225,7 +227,10 @@ class MoveSearch:
         return self._has_room[request] or not all(ask.wants_whole for ask in request.asks)
 
     def _destinations(self, traveller: Traveller) -> Iterator[Booking]:
-        ledger, request = self._ledger, traveller.request
+        return self._places_for(traveller.request)
+
+    def _places_for(self, request: Request) -> Iterator[Booking]:
+        ledger = self._ledger
         books = (ledger.rows[row] for row in self._survey.tightest(request).tolist())
         admitting = (book for book in books if ledger.admits(request, book))
         return filter(None, (fit(book, request, tightest) for book in itertools.islice(admitting, _DESTINATIONS_TRIED)))

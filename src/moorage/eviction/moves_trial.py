@@ -14,7 +14,7 @@ from moorage.model.requests import Booking, Request
 from moorage.placement.fit import fit
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import tightest
-from moorage.placement.quotas import usage_of
+from moorage.placement.quotas import Excess
 from moorage.placement.steps import finish
 from moorage.planning.planner import Planner, Problem
 
@@ -24,8 +24,8 @@ class Want:
     """A pod or gang that waits. A pod is the only member of its problem."""
 
     problem: Problem
-    priority: int
     account: Account
+    excess: Callable[[Account, Sequence[Booking]], Excess | None]  # The quota that these places would pass, if any.
     is_gang: bool = False
 
 
@@ -74,7 +74,8 @@ def try_moves(
             places = _places(ledger, planner, want, list(before))
         if not places:
             return Failure("it would not fit after these moves")
-        usage = [(want.account, usage_of(place.grants)) for place in places]
+        if excess := want.excess(want.account, places):
+            return Failure(f"it would be {excess}")
         for place in places:
             book(place)
         moves = []
@@ -87,13 +88,13 @@ def try_moves(
                     and has_room(node, place)
                     and (not was or has_room(was, place, pod.uid))
                 ):
+                    if (account := sources[pod.uid].account) and want.excess(account, [place]):
+                        continue  # A device of another model may count differently.
                     book(place)
                     moves.append(Move(pod, request, sources[pod.uid], place))
                     break
             else:
                 return Failure(f"there is no room for pod {pod.namespace}/{pod.name} to go to", pod)
-    if excess := ledger.quotas.excess(want.account.namespace, usage):
-        return Failure(f"it would be {excess}")
     # The replacements may be placed first, and the newcomer's own rules may mind where they are.
     with ledger.without(sources), _booking(ledger) as book:
         for move in moves:

@@ -6,7 +6,7 @@ staked over it later: then the pod still takes its room when that is free, and g
 
 import heapq
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -17,15 +17,15 @@ from moorage.eviction.moves_survey import PER_TENANT, Survey
 from moorage.gangs.gang import Gang
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
-from moorage.placement.quotas import usage_of
 from moorage.scheduler.cluster import Cluster, PendingPod
+from moorage.scheduler.defrag.limits import excess_over_limits
 from moorage.scheduler.lines import Line, Lines
 from moorage.scheduler.remedy import Remedy
 from moorage.scheduler.settings import Settings
 
 _NODES_COMPARED, _NODES_TRIED = 2, 32
 _SEARCHES_PER_SLICE = 4
-_REST_SECONDS, _RECHECK_SECONDS = 10.0, 600.0
+_REST_SECONDS, _RECHECK_SECONDS = 20.0, 600.0
 _WORTH_MOVING = 0.25  # How much less must stand in a reservation's way elsewhere.
 
 
@@ -50,7 +50,7 @@ class Reserver(Remedy):
         self._stirred = stirred
         self._ledger, self._holds = cluster.ledger, cluster.holds
         self._survey = Survey(cluster.ledger)
-        self._stuck: dict[Request, Line] = {}
+        self._stuck: dict[Hashable, Line] = {}
         self._places: dict[PendingPod, _Place] = {}
         self._hopeless: dict[Request, int] = {}  # No node could ever take it, as of this count of node changes.
         self._gained: set[str] = set()
@@ -59,7 +59,7 @@ class Reserver(Remedy):
 
     def line_stuck(self, line: Line) -> None:
         if self._enabled and _whole_devices(line.request) > 1:
-            self._stuck[line.request] = line
+            self._stuck[line.key] = line
             if not self._is_hopeless(line.request):
                 self._wake()
 
@@ -73,9 +73,9 @@ class Reserver(Remedy):
         if (place := self._places.pop(pod, None)) is None:
             return
         taken = self._ledger.bookings.get(pod.ref.uid)
-        line = self._stuck.get(pod.need) if isinstance(pod.need, Request) else None
-        if line and self._is_ours(pod) and not (taken and taken.node == place.booking.node):
-            waiting = (other for other in line.pods.values() if other.ref.uid not in self._holds.by_heir)
+        if self._is_ours(pod) and not (taken and taken.node == place.booking.node):
+            alike = (line.pods.values() for line in self._stuck.values() if line.pods and line.first().need == pod.need)
+            waiting = (other for pods in alike for other in pods if other.ref.uid not in self._holds.by_heir)
             heir = min(waiting, key=lambda other: other.order, default=None)
             if heir and self._may_have(heir, place.booking):
                 self._keep(heir, place)
@@ -85,7 +85,7 @@ class Reserver(Remedy):
         if self._places:
             self._gained.add(name)
             self._wake()
-        elif self._stuck and not all(map(self._is_hopeless, self._stuck)):
+        elif self._stuck and not all(self._is_hopeless(line.request) for line in self._stuck.values()):
             self._wake()
 
     def due_at(self) -> float:
@@ -98,8 +98,8 @@ class Reserver(Remedy):
         if recheck := now >= self._recheck_at:
             self._recheck_at = math.inf
         self._review(None if recheck else gained)
-        self._serve(self._oldest(now))
         self._improve(gained)
+        self._serve(self._oldest(now))
         self._put_in_order()
         self._gained.clear()  # By its own changes.
         if self._places:
@@ -127,11 +127,12 @@ class Reserver(Remedy):
 
     def _oldest(self, now: float) -> list[PendingPod]:
         """The large pods that have waited long enough, in the order of their turns."""
-        self._stuck = {request: line for request, line in self._stuck.items() if line.pods}
-        self._hopeless = {request: as_of for request, as_of in self._hopeless.items() if request in self._stuck}
+        self._stuck = {key: line for key, line in self._stuck.items() if line.pods}
+        requests = {line.request for line in self._stuck.values()}
+        self._hopeless = {request: as_of for request, as_of in self._hopeless.items() if request in requests}
         most, ripe = self.limits.most_pods, []
-        for request, line in self._stuck.items():
-            for order in () if self._is_hopeless(request) else heapq.nsmallest(most, line.pods):
+        for line in self._stuck.values():
+            for order in () if self._is_hopeless(line.request) else heapq.nsmallest(most, line.pods):
                 if (ripe_at := (seconds_of(order[1]) or 0) + self.limits.patience_seconds) > now:
                     self._due_at = min(self._due_at, ripe_at)
                 elif line.pods[order] in self._places or line.pods[order].ref.uid not in self._holds.by_heir:
@@ -163,7 +164,8 @@ class Reserver(Remedy):
             self._release(pod)
 
     def _seek(self, pod: PendingPod) -> _Place | None:
-        request, ledger = _request(pod), self._ledger
+        line, ledger = self._lines.line_of(pod), self._ledger
+        request = line.request if line else _request(pod)
         rows, _ = self._survey.nearest(request)
         if not len(rows):
             self._hopeless[request] = ledger.node_changes
@@ -188,7 +190,8 @@ class Reserver(Remedy):
                 if request in tried or size > len(loads) or sum(loads[:size]) / (1 + PER_TENANT) > limit:
                     continue
                 tried.add(request)
-                if (better := self._place_on(book, pod)) and better.debt <= limit:
+                # A node with nothing in the way is about to be taken in the ordinary way.
+                if (better := self._place_on(book, pod)) and 0 < better.debt <= limit:
                     self._keep(pod, better)
                     break
 
@@ -224,7 +227,8 @@ class Reserver(Remedy):
         return _Place(clearing.booking, sum(bulk_of(book, booking) + PER_TENANT for booking in in_the_way))
 
     def _may_have(self, pod: PendingPod, booking: Booking) -> bool:
-        return not self._ledger.quotas.excess(pod.account.namespace, [(pod.account, usage_of(booking.grants))])
+        cluster, uid = self._cluster, pod.ref.uid
+        return not (excess_over_limits(cluster, uid, pod.account, [booking]) or cluster.queues.hinders_an_owner(uid))
 
     def _keep(self, pod: PendingPod, place: _Place) -> None:
         self._places[pod] = place

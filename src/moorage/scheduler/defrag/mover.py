@@ -35,13 +35,13 @@ class Mover(Remedy):
     def __init__(self, cluster: Cluster, lines: Lines, settings: Settings, stirred: Callable[[], None]) -> None:
         self.effects = Effects()  # A leader or a simulator puts its own here.
         self.plans: dict[str, Plan] = {}  # By name.
+        self.is_installed = False  # Whether Defrag objects can be listed.
         self._cluster = cluster
         self._holds, self._occupants = cluster.holds, cluster.occupants
         self._stirred = stirred
         self._proposer = Proposer(cluster, follow_manifests(cluster.occupants))
         self.automatic = Automatic(cluster, self._proposer, stirred)
         self._is_automatic = settings.auto_defrag
-        self._can_store = True
         self._moving: dict[Plan, None] = {}
         self._due_at = math.inf
 
@@ -130,7 +130,7 @@ class Mover(Remedy):
                 self._wake()
 
     def due_at(self) -> float:
-        return min(self._due_at, self.automatic.due_at if self._can_store else math.inf)
+        return min(self._due_at, self.automatic.due_at if self._is_automatic and self.effects.can_store() else math.inf)
 
     def work(self) -> None:
         now = self._cluster.now()
@@ -298,7 +298,8 @@ class Mover(Remedy):
         self.effects.unreadable(ref, error)
 
     def _listed(self, available: bool) -> None:
-        self._can_store = available
+        self.is_installed = available
+        self._stirred()
 
     def _wake(self) -> None:
         self._due_at = -math.inf

@@ -34,6 +34,10 @@ class Plan:
 class Effects:
     """What the outside world is asked to do. This base does nothing, so no pod moves."""
 
+    def can_store(self) -> bool:
+        """While it cannot, automatic mode makes no plans."""
+        return True
+
     def store(self, plan: Plan) -> None:
         """Its status has changed. Call `Mover.stored(plan, status)` once that is safe: evictions wait for it."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from moorage.dialects.defrag import MoveSpec, Newcomer, Spec
 from moorage.eviction.moves import MoveSearch, Terms
@@ -17,6 +18,7 @@ from moorage.placement.preferences import tightest
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner, Problem
 from moorage.scheduler.cluster import Cluster, PendingPod
+from moorage.scheduler.defrag.limits import excess_over_limits
 from moorage.scheduler.defrag.movables import Manifests, Movables
 
 Work = PendingPod | Gang
@@ -54,17 +56,20 @@ class Proposer:
         hold = self._cluster.holds.by_heir.get(heir_of(work))
         if hold and not hold.tentative:
             return Failure("room is being made for it already")
+        excess_of = partial(excess_over_limits, self._cluster, heir_of(work))
         if isinstance(work, Gang):
             if not work.problems or work.verdict.obstacle in (Obstacle.OVER_QUOTA, Obstacle.INFEASIBLE):
                 return Failure(f"it {work.verdict.message.rstrip('.') or 'is not waiting for room'}")
-            return Want(work.problems[-1], work.priority, work.account_of(work.wishes[-1][0]), is_gang=True)
+            return Want(work.problems[-1], work.account_of(work.wishes[-1][0]), excess_of, is_gang=True)
         if not isinstance(work.need, Request):
             return Failure(work.need.message.rstrip("."))
         if found := self._cluster.roster.find(work.ref.uid):
             return Failure(f"it is placed only with the rest of {found[0].title}")
+        if refusal := self._cluster.queues.refusal(work.account):
+            return Failure(refusal.rstrip("."))
         if excess := self._ledger.quotas.least_excess(work.account, work.need):
             return Failure(f"it would be {excess}")
-        return Want(Problem(topology=Topology(), wanted={0: work.need}), work.priority, work.account)
+        return Want(Problem(topology=Topology(), wanted={0: work.need}), work.account, excess_of)
 
     def search(self, work: Work, terms: Terms) -> Steps[Moves | Failure]:
         if isinstance(want := self.want_of(work), Failure):

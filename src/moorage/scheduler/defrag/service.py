@@ -58,6 +58,9 @@ class DefragService(Effects):
                 await self._client.clock.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
+    def can_store(self) -> bool:
+        return self._mover.is_installed
+
     def store(self, plan: Plan) -> None:
         if (status := plan.status).phase.ended:
             self._counters.plans.labels(status.phase.value).inc()
