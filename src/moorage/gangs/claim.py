@@ -140,9 +140,11 @@ class _Emptied:
 
     def _companions(self, problem: Problem) -> list[Booking]:
         """The pods that the members must be near. They are taken to stay, and to take no room."""
-        pods = dict.fromkeys(request.presence for request in problem.wanted.values())
-        probes = dict.fromkeys(sought_by(pod.rules.affinity) for pod in pods if pod and pod.rules.affinity)
         real = self._real
+        pods = filter(None, dict.fromkeys(request.presence for request in problem.wanted.values()))
+        sought = ((pod, sought_by(pod.rules.affinity)) for pod in pods if pod.rules.affinity)
+        # A group that wants only itself needs nobody else.
+        probes = dict.fromkeys(probe for pod, probe in sought if not probe.weigh(pod, real.census.namespaces))
         found = (pair for probe in probes for pair in real.census.pods_that(probe))
         return [Booking(node=real.rows[row].node.name, presence=Presence(p.namespace, p.labels)) for p, row in found]
 

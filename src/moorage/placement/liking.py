@@ -41,8 +41,8 @@ def _raw_scores(survey: Survey, request: Request, candidates: Mask) -> Iterator[
     if labels.softly_tainted:
         yield _TAINTS, -labels.soft_taints(rules, survey.rows)
     if rules.preferred:
-        met = (float(weight) * labels.meets(term, survey.rows) for weight, term in rules.preferred)
-        yield _NODE_AFFINITY, sum(met, np.zeros(survey.rows))
+        met = [weight * labels.meets(term, survey.rows) for weight, term in rules.preferred]
+        yield _NODE_AFFINITY, np.sum(met, axis=0, dtype=np.float64)
     if pod and (pod.rules.preferred or survey.drawing_keys):
         yield _POD_AFFINITY, _attraction(survey, pod)
     if pod and pod.rules.preferred_spreads:

@@ -160,7 +160,7 @@ class Company:
         for term in rules.anti_affinity:
             if survey.is_among(team.pod, shunned_by(term)):
                 domains = survey.domains(term.key)
-                apart = np.count_nonzero(np.bincount(domains, room)[1:]) + int(room[domains == 0].sum())
+                apart = int(np.count_nonzero(np.bincount(domains, room)[1:]) + room[domains == 0].sum())
                 most[Verdict.ANTI_AFFINITY] = min(most.get(Verdict.ANTI_AFFINITY, apart), apart)
         for spread in rules.spreads:
             if survey.is_among(team.pod, probe := spread_by(spread)) and not self._others_in(probe, team):
