@@ -10,7 +10,7 @@ from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.lines import Line, Lines
 from moorage.scheduler.preemption.promises import requests_of
 
-RETRY_SECONDS = 5  # Budgets and run times change with no event that says so.
+_RETRY_SECONDS = 5  # Budgets and run times change with no event that says so.
 _SOONEST_AGAIN_SECONDS = 1
 _REST_PER_SECOND = 9  # So that searches which keep finding nothing take a tenth of the time, all together.
 
@@ -33,6 +33,7 @@ class Docket:
         self._stirred = stirred
         self._enabled = enabled
         self._files: dict[Case, _File] = {}
+        self._turns: list[Case] = []  # Those that are due, the most urgent last.
         self._next_due = math.inf
         self._quiet_until = self._began = -math.inf
         self._passed_over = -math.inf  # The highest priority that was not filed.
@@ -43,7 +44,7 @@ class Docket:
             return self._lines.is_parked(case)
         return bool(requests_of(case)) and not case.optional and case.verdict.obstacle is Obstacle.NO_ROOM
 
-    def file(self, case: Case) -> None:
+    def file(self, case: Case, *, pause: bool = False) -> None:
         if not (self._enabled and self.is_stuck(case)):
             return
         priority = -_order_of(case)[0]
@@ -51,7 +52,11 @@ class Docket:
             self.pass_over(priority)
             return
         file = self._files.setdefault(case, _File())
+        if pause:
+            file.rests_until = self._cluster.now() + _SOONEST_AGAIN_SECONDS
         file.due_at, file.reopened = file.rests_until, True
+        if self._turns and self.is_stuck(next_up := self._turns[-1]) and _order_of(case) < _order_of(next_up):
+            self._turns = []
         if file.due_at < self._next_due:
             self._next_due = file.due_at
             self._stirred()
@@ -70,11 +75,15 @@ class Docket:
             self._passed_over, self._queues_version = -math.inf, self._cluster.queues.version
             for each in (*self._lines.parked.values(), *self._cluster.keeper.gangs.values()):
                 self.file(each)
-        self._files = {case: file for case, file in self._files.items() if self.is_stuck(case) or file.due_at > now}
-        self._next_due = min((file.due_at for file in self._files.values()), default=math.inf)
-        case = min((case for case, file in self._files.items() if file.due_at <= now), key=_order_of, default=None)
-        if case:
-            self._files[case].reopened = False
+        if not self._turns:
+            due = [case for case, file in self._files.items() if file.due_at <= now]
+            self._turns = sorted(filter(self.is_stuck, due), key=_order_of, reverse=True)
+            for case in set(due).difference(self._turns):
+                del self._files[case]
+            self._next_due = min((file.due_at for file in self._files.values()), default=math.inf)
+        if not self._turns:
+            return None
+        self._files[case := self._turns.pop()].reopened = False
         return case
 
     def end(self, case: Case, *, again: bool) -> None:
@@ -84,8 +93,8 @@ class Docket:
             return
         rest = _REST_PER_SECOND * (now - self._began) * again
         self._quiet_until = max(self._quiet_until, now) + rest
-        file.rests_until = now + max(_SOONEST_AGAIN_SECONDS, rest) * again
-        file.due_at = file.rests_until if file.reopened else max(now + RETRY_SECONDS, self._quiet_until)
+        file.rests_until = max(file.rests_until, now + max(_SOONEST_AGAIN_SECONDS, rest) * again)
+        file.due_at = file.rests_until if file.reopened else max(now + _RETRY_SECONDS, self._quiet_until)
 
     def _is_outdated(self) -> bool:
         cluster = self._cluster

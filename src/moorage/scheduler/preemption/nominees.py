@@ -23,6 +23,7 @@ class Nominees:
         self._nodes: dict[str, str] = {}  # By uid.
         self._by_node: dict[str, dict[str, None]] = {}
         self._holds: dict[str, Hold] = {}
+        self._placing = False  # One's move must not unsettle the others, or they might chase each other.
 
     def follow(self, uid: str) -> None:
         self.forget(uid)
@@ -42,7 +43,7 @@ class Nominees:
                 self._cluster.holds.drop(uid)
 
     def node_gained(self, name: str) -> None:
-        if uids := self._by_node.get(name):
+        if (uids := self._by_node.get(name)) and not self._placing:
             self.unsettled |= uids
             for uid in [uid for uid in uids if uid not in self._holds]:
                 self.place(uid)
@@ -55,7 +56,9 @@ class Nominees:
             return
         title = f"pod {pod.metadata.namespace}/{pod.metadata.name}"
         if not (old and replace(place, holder=title, claim=True) in old.bookings.values()):
+            self._placing = True
             cluster.holds.put(uid, title, pod.spec.priority, account_of(pod), [place])
+            self._placing = False
         self._holds[uid] = cluster.holds.by_heir[uid]
 
     def _nearest_place(self, pod: objects.Pod) -> Booking | None:

@@ -97,7 +97,7 @@ class Occupants:
 
     def doom(self, pod: Occupant) -> None:
         """It is about to be evicted, so it counts as leaving, and against its budgets."""
-        if not pod.leaving:
+        if not pod.leaving and pod.uid in self.by_uid:
             pod.leaving = True
             self.leaving.add(pod.uid)
             self.budgets.charge(pod)

@@ -21,15 +21,13 @@ from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner
 from moorage.scheduler.cluster import Cluster, PendingPod
 from moorage.scheduler.lines import Line, Lines
-from moorage.scheduler.preemption.docket import RETRY_SECONDS, Case, Docket
+from moorage.scheduler.preemption.docket import Case, Docket
 from moorage.scheduler.preemption.nominees import Nominees
 from moorage.scheduler.preemption.promises import Promise, Promises, requests_of
 from moorage.scheduler.preemption.search import Search
 from moorage.scheduler.preemption.terms import Waiter, claimant_of, heir_of, may_preempt, title_of
 from moorage.scheduler.remedy import Remedy
 from moorage.scheduler.settings import Settings
-
-__all__ = ["RETRY_SECONDS", "Preemption", "Preemptor"]
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +95,7 @@ class Preemptor(Remedy):
             self._mark_members(spared, gang, evicted=False)
         self._unsettled.discard(heir_of(waiter))
         self._promises.end(preemption.promise)
-        self._reopen(waiter)
+        self._reopen(waiter, pause=True)
         self._stirred()
 
     def line_stuck(self, line: Line) -> None:
@@ -180,9 +178,9 @@ class Preemptor(Remedy):
                 yield
         return again
 
-    def _reopen(self, waiter: Waiter) -> None:
+    def _reopen(self, waiter: Waiter, *, pause: bool = False) -> None:
         if case := waiter if isinstance(waiter, Gang) else self._lines.line_of(waiter):
-            self._docket.file(case)
+            self._docket.file(case, pause=pause)
 
     def _wants_room(self, waiter: Waiter, case: Case) -> bool:
         heir = heir_of(waiter)

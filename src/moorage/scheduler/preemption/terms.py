@@ -69,6 +69,7 @@ class PreemptionTerms(Terms):
         self._permit = cluster.queues.permit(self._claimant)
         self._reclaims = cluster.queues.may_reclaim(self._claimant)
         self._standings: dict[Gang, _Standing] = {}
+        self._seats: set[str] | None = None
         self._gang_tolls: dict[Gang, Cost | None] = {}
         claim, order = cluster.keeper.claim, (-self._claimant.priority, *waiter.order[1:])
         self._takes_claim = self._reclaims or claim.gang is waiter or claim.yields_to(order)
@@ -79,7 +80,9 @@ class PreemptionTerms(Terms):
             return None
         if booking.claim:
             return FREE if self._outranks(key) else None
-        if pod is None or not (pod.leaving or self._reclaims or pod.priority < self._claimant.priority):
+        if pod is None:
+            return FREE if booking.holder and key in self._doomed_seats() else None
+        if not (pod.leaving or self._reclaims or pod.priority < self._claimant.priority):
             return None
         if pod.gone_by is not None and self._now > pod.gone_by + STUCK_SECONDS:
             return None
@@ -138,6 +141,15 @@ class PreemptionTerms(Terms):
         if (heir := self._cluster.holds.heir_of.get(key)) is None:
             return self._takes_claim
         return heir == heir_of(self.waiter) or self._cluster.holds.by_heir[heir].priority < self._claimant.priority
+
+    def _doomed_seats(self) -> set[str]:
+        """Those of gangs that have been chosen whole, and have yet to be evicted."""
+        if self._seats is None:
+            doomed = (uid for uid in self._cluster.occupants.leaving if self._pods[uid].gone_by is None)
+            gangs = {found[0] for found in map(self._cluster.roster.find, doomed) if found and not found[0].group_uid}
+            ending = (gang for gang in gangs if not self._standing(gang).staying)
+            self._seats = {key_of(gang, seat) for gang in ending for seat in gang.seats.values()}
+        return self._seats
 
     def _may_go(self, pods: Sequence[Occupant]) -> bool:
         return not pods or (
