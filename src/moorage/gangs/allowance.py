@@ -1,10 +1,12 @@
 """Checks a gang against its quotas and queues as a whole, so that it never gets part of what it needs."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from moorage.gangs.gang import Key
+from moorage.gangs.gang import Gang, Key, Seat, Verdict
+from moorage.model.gangs import Obstacle
 from moorage.model.quotas import Account
 from moorage.placement.ledger import Ledger
 from moorage.placement.quotas import Build, Excess, barring, costliest_build, least_usage, usage_of
@@ -38,6 +40,29 @@ def plan_within_limits(
             return narrowed, outcome
         if narrowed == (narrowed := _without(narrowed, excess.builds)):
             return problem, _over(excess)
+
+
+@contextmanager
+def strangers_aside(gate: Gate, gang: Gang) -> Iterator[None]:
+    """Hide a placement group's waiting pods of other queues. Its room would pass to theirs with no limit checked."""
+    strangers = {}
+    if gate and gang.group_uid:
+        queue = gate.queue_of(gang.account_of(Seat(0)))
+        where = f"the queue {queue}" if queue else "no queue"
+        for uid, member in gang.members.items():
+            other = gate.queue_of(member.account)
+            why = gate.refusal(member.account) or (
+                other != queue and f"it is in the queue {other}, and the group in {where}"
+            )
+            if why and not member.node:
+                member.verdict = Verdict(Obstacle.OVER_QUOTA, f"cannot take the pod, because {why}")
+                strangers[uid] = member
+    for uid in strangers:
+        del gang.members[uid]
+    try:
+        yield
+    finally:
+        gang.members |= strangers
 
 
 def _plan_within_quota(

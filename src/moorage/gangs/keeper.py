@@ -11,7 +11,7 @@ import logging
 import math
 from collections.abc import Callable, Container, Hashable
 
-from moorage.gangs.allowance import plan_within_limits
+from moorage.gangs.allowance import plan_within_limits, strangers_aside
 from moorage.gangs.claim import Claim
 from moorage.gangs.gang import NO_VERDICT, Effects, Gang, Key, Member, Order, Seat, Verdict
 from moorage.gangs.giving_way import holdings, who_gives_way
@@ -149,6 +149,9 @@ class Keeper:
     def queues_changed(self) -> None:
         for gang in list(self._waiting.gangs):
             self._start_waiting(gang)
+        for gang in self.gangs.values():
+            if gang.group_uid and gang.members:
+                self.touch(gang)
 
     def limited(self) -> list[Gang]:
         """The waiting gangs that a quota or a limit keeps from some model."""
@@ -235,7 +238,8 @@ class Keeper:
                 self._evict(gang, member, "its placement group was removed")
         verdict = gang.verdict
         if self.can_save:
-            (self._groups if gang.group_uid else self._pod_gangs).tidy(gang, now)
+            with strangers_aside(self.gate, gang):
+                (self._groups if gang.group_uid else self._pod_gangs).tidy(gang, now)
         else:
             self._reservations.drop(gang, *gang.seats.values())
             gang.verdict = _NO_CRD

@@ -8,7 +8,7 @@ from moorage.scheduler.queues.advice import advise
 from moorage.scheduler.queues.views import views
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.snapshot import take_snapshot
-from tests.support.gangs import gang, group, remove, status, terminating
+from tests.support.gangs import gang, group, remove, status, tenant, terminating
 from tests.support.manifests import node, pod
 from tests.support.queues import LABEL, condition, pods, put, queue, running
 from tests.support.world import simulated
@@ -94,6 +94,18 @@ async def test_a_placement_group_counts_in_its_namespaces_default_queue(world):
     await world.waiting("p", "the queue a")
     world.api.remove(GANGS, "held")
     await world.bound("p")
+
+
+@simulated
+async def test_a_pod_cannot_carry_a_bundle_into_another_queue(world):
+    put(world, queue("a", default=True), queue("b", limit=0))
+    world.api.put(GANGS, group("held", {"GPU": 2}))
+    stranger = tenant("held", "stranger", 1)
+    stranger["metadata"]["labels"][LABEL] = "b"
+    world.add(node("n", 8), stranger, tenant("held", "native", 1))
+    await world.start()
+    await world.bound("native")
+    await world.waiting("stranger", "it is in the queue b, and the group in the queue a")
 
 
 REFUSALS = {
