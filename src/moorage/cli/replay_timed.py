@@ -25,7 +25,10 @@ def replay_timed(
     results = {}
     for policy in policies:
         with progress_bar(policy, len(scenario.jobs)) as advance:
-            results[policy] = measure(simulate(scenario, replace(settings, policy=policy), advance))
+            history = simulate(scenario, replace(settings, policy=policy), advance)
+        results[policy] = measure(history)
+    if refusals := [life.refusal for life in history.lives if life.refusal and not life.stays]:
+        warn(f"{len(refusals):,} of the pods could not start, whatever the room. The first reason: {refusals[0]}")
     if output is Format.JSON:
         print(report.as_json(results, nodes=len(scenario.nodes), seed=wishes.seed, skipped=skipped))
     else:

@@ -103,13 +103,20 @@ def test_the_text_shows_waits_and_queues(tmp_path, two_queues):
     assert "Allocated: 62.50%" in text
 
 
+def test_pods_of_an_unknown_queue_are_warned_of(tmp_path, two_queues):
+    files = write_trace(tmp_path, [4], [row("lost", queue="c"), row("found", seconds=5, queue="a")])
+    warning = run_replay(*files, "--departures", "--queues", two_queues).stderr
+    assert "1 of the pods could not start" in warning
+    assert "the queue c does not exist" in warning
+
+
 def test_a_seed_gives_one_result_whatever_the_hash_seed(tmp_path, two_queues):
     rows = [
         row(f"p{n}", (1, 1, 2, 4)[n % 4], share=1000 if n % 4 else 300, priority=n % 3, queue="ab"[n % 2])
         for n in range(12)
     ]
     rows += [row(f"rank-{rank}", 2, gang="train", queue="a") for rank in range(2)]
-    flags = ["--churn", "--load", 1.1, "--lifetime", "20m", "--moves", "--all-movable", "--queues", two_queues]
+    flags = ["--churn", "--load", 1.1, "--lifetime", "3m", "--moves", "--all-movable", "--queues", two_queues]
     command = [sys.executable, "-m", "moorage", "replay", *write_trace(tmp_path, [4] * 8, rows), *flags, "-o", "json"]
     first, second = (
         subprocess.check_output(list(map(str, command)), env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from moorage.model.requests import Policy
+from moorage.replay.table import quoted
 from moorage.replay.timed.measures import Measures
 from moorage.replay.trace import SkippedRow
 
@@ -44,7 +45,8 @@ def print_text(console: Console, results: Mapping[Policy, Measures], *, nodes: i
             queues = _table("Queue", "Used", "Share", "Used of share")
             for queue in measures.queues:
                 ratio = f"{100 * queue.used / queue.share:.1f}%" if queue.share else "-"
-                queues.add_row(queue.name or "(in no queue)", f"{queue.used:,.2f}", f"{queue.share:,.2f}", ratio)
+                name = queue.name if queue.name.isprintable() else quoted(queue.name)
+                queues.add_row(name or "(in no queue)", f"{queue.used:,.2f}", f"{queue.share:,.2f}", ratio)
             console.print(queues)
         if measures.fairness_index is not None:
             console.print(f"Fairness index: {measures.fairness_index:.3f}\n")

@@ -52,6 +52,7 @@ class Life:
     job: Job
     ours: bool  # Moorage is its scheduler.
     devices: float = 0  # That it asks for.
+    refusal: str = ""  # Why no amount of room would let it start, if so.
     gang: tuple[str, str] | None = None
     stays: list[Stay] = field(default_factory=list)
     waits: list[tuple[float, float]] = field(default_factory=list)  # From and until when it had a pod and no node.

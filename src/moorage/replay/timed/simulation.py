@@ -22,6 +22,7 @@ from msgspec.structs import replace
 from moorage.dialects import native, objects
 from moorage.dialects.gang_objects import SEAT
 from moorage.dialects.handover import handover
+from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Gang, Key, Member
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import BUDGETS, DEFRAGS, GANGS, NODES, PODS, Ref
@@ -172,6 +173,9 @@ class _Simulation(Outlet):
         pending = cluster.pending.get(uid)
         need = pending.need if pending and isinstance(pending.need, Request) else read_need(job.pod, cluster.catalog)
         life.devices = self._appetites.of(need) if isinstance(need, Request) else 0
+        if pending:
+            refused = pending.need.message if isinstance(pending.need, Waiting) else ""
+            life.refusal = refused or cluster.queues.refusal(pending.account)
         life.gang = found[0].key if (found := cluster.roster.find(uid)) else None
         if job.pod.finished:
             self._lives.pop()
