@@ -68,8 +68,8 @@ class Prospect:
             if ask.role is not Role.INIT and not self.book.partitioned:
                 shares = 0
                 for used in self._devices(ask):
-                    device, freed = used.device, self._tenants.get(used.device.id, ())
-                    held = 0 if device.anonymous else used.memory_mib - sum(load.memory_mib for _, load in freed)
+                    device, tenants = used.device, self._tenants.get(used.device.id, ())
+                    held = 0 if device.anonymous else used.memory_mib - sum(load.memory_mib for _, load in tenants)
                     shares += max(device.memory_mib - held, 0) // ask.memory_on(device.memory_mib)
                 counts.append(shares // ask.count)
         return max(min(counts), 0)

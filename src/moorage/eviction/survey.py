@@ -71,7 +71,7 @@ class Survey:
         while self._stale or (self._unseen and len(self._lowest) < ENOUGH_PROSPECTS):
             node = self._stale.popitem()[0] if self._stale else self._unseen.popleft()
             book = self._ledger.nodes.get(node)
-            self._note(node, book and Prospect(book, self._terms).estimate(self._request))
+            self._note(node, Prospect(book, self._terms).estimate(self._request) if book else None)
             if (done := done + 1) % _NODES_PER_STEP == 0:
                 yield
 

@@ -73,7 +73,8 @@ class Docket:
         now = self._began = self._cluster.now()
         if self._is_outdated():
             self._passed_over, self._queues_version = -math.inf, self._cluster.queues.version
-            for each in (*self._lines.parked.values(), *self._cluster.keeper.gangs.values()):
+            cases: list[Case] = [*self._lines.parked.values(), *self._cluster.keeper.gangs.values()]
+            for each in cases:
                 self.file(each)
         if not self._turns:
             due = [case for case, file in self._files.items() if file.due_at <= now]

@@ -69,7 +69,7 @@ class PreemptionTerms(Terms):
         self._permit = cluster.queues.permit(self._claimant)
         self._reclaims = cluster.queues.may_reclaim(self._claimant)
         self._standings: dict[Gang, _Standing] = {}
-        self._seats: set[str] | None = None
+        self._titles: dict[str, Gang] | None = None
         self._gang_tolls: dict[Gang, Cost | None] = {}
         claim, order = cluster.keeper.claim, (-self._claimant.priority, *waiter.order[1:])
         self._takes_claim = self._reclaims or claim.gang is waiter or claim.yields_to(order)
@@ -81,7 +81,7 @@ class PreemptionTerms(Terms):
         if booking.claim:
             return FREE if self._outranks(key) else None
         if pod is None:
-            return FREE if booking.holder and key in self._doomed_seats() else None
+            return self._seat_toll(self._gang_of(key))
         if not (pod.leaving or self._reclaims or pod.priority < self._claimant.priority):
             return None
         if pod.gone_by is not None and self._now > pod.gone_by + STUCK_SECONDS:
@@ -96,12 +96,10 @@ class PreemptionTerms(Terms):
         losses: list[Loss] = []
         members: dict[Gang, list[str]] = {}
         for key in keys:
-            if key not in self._pods and (booking := self._ledger.bookings.get(key)) and booking.holder:
-                continue  # A seat, which goes only with its gang.
             if (toll := self.toll(key)) is None:
                 return None
-            if toll != FREE and (found := self._cluster.roster.find(key)):
-                members.setdefault(found[0], []).append(key)
+            if toll != FREE and (gang := self._gang_of(key)):
+                members.setdefault(gang, []).append(key)
             elif toll != FREE:
                 losses.append(Loss(frozenset([key]), toll))
         for gang, uids in members.items():
@@ -142,14 +140,29 @@ class PreemptionTerms(Terms):
             return self._takes_claim
         return heir == heir_of(self.waiter) or self._cluster.holds.by_heir[heir].priority < self._claimant.priority
 
-    def _doomed_seats(self) -> set[str]:
-        """Those of gangs that have been chosen whole, and have yet to be evicted."""
-        if self._seats is None:
-            doomed = (uid for uid in self._cluster.occupants.leaving if self._pods[uid].gone_by is None)
-            gangs = {found[0] for found in map(self._cluster.roster.find, doomed) if found and not found[0].group_uid}
-            ending = (gang for gang in gangs if not self._standing(gang).staying)
-            self._seats = {key_of(gang, seat) for gang in ending for seat in gang.seats.values()}
-        return self._seats
+    def _gang_of(self, key: str) -> Gang | None:
+        """Of a member or a seat."""
+        if found := self._cluster.roster.find(key):
+            return found[0]
+        if not (holder := self._ledger.bookings[key].holder):
+            return None
+        if self._titles is None:
+            self._titles = {gang.title: gang for gang in self._cluster.keeper.gangs.values()}
+        return self._titles.get(holder)
+
+    def _seat_toll(self, gang: Gang | None) -> Cost | None:
+        if gang is None or gang.group_uid or gang is self.waiter:
+            return None
+        if self._standing(gang).staying:
+            return self._whole_toll(gang)
+        pods = filter(None, map(self._pods.get, gang.members))
+        return FREE if any(pod.leaving and pod.gone_by is None for pod in pods) else None  # It has just been chosen.
+
+    def _whole_toll(self, gang: Gang) -> Cost | None:
+        if gang not in self._gang_tolls:
+            whole = self._standing(gang).whole
+            self._gang_tolls[gang] = whole.cost if whole and self._may_go(self.victims(whole)) else None
+        return self._gang_tolls[gang]
 
     def _may_go(self, pods: Sequence[Occupant]) -> bool:
         return not pods or (
@@ -174,9 +187,7 @@ class PreemptionTerms(Terms):
             return None
         if loss is not standing.whole:
             return loss.cost if self._may_go([pod]) else None
-        if gang not in self._gang_tolls:
-            self._gang_tolls[gang] = loss.cost if self._may_go(self.victims(loss)) else None
-        return self._gang_tolls[gang]
+        return self._whole_toll(gang)
 
     def _gang_loss(self, gang: Gang, uids: Sequence[str]) -> Loss | None:
         """Only these if the gang can do without them, and otherwise all of it."""
