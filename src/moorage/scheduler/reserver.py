@@ -183,13 +183,15 @@ class Reserver(Remedy):
         for node in sorted(nodes):
             if self._holds.heirs_on(node) or (book := self._ledger.nodes.get(node)) is None:
                 continue
-            loads = sorted(used.share_taken + PER_TENANT * bool(used.tenants) for used in book.devices)
+            loads, allocatable = sorted(used.share_taken for used in book.devices), book.node.allocatable
             tried = set()
             for pod, place in sorted(self._places.items(), key=lambda item: -item[1].debt):
                 size, limit = _whole_devices(request := _request(pod)), place.debt - _WORTH_MOVING
-                if request in tried or size > len(loads) or sum(loads[:size]) / (1 + PER_TENANT) > limit:
+                if request in tried or size > len(loads) or sum(loads[:size]) + PER_TENANT > limit:
                     continue
                 tried.add(request)
+                if any(amount > allocatable.get(name, 0) for name, amount in request.resources):
+                    continue
                 # A node with nothing in the way is about to be taken in the ordinary way.
                 if (better := self._place_on(book, pod)) and 0 < better.debt <= limit:
                     self._keep(pod, better)

@@ -87,7 +87,7 @@ class Automatic:
         return None
 
     def _wake(self, moment: float) -> None:
-        if moment < self.due_at and self._proposer.movables.manifests:
+        if moment < self.due_at:
             self.due_at = moment
             self._stirred()
 
@@ -126,7 +126,7 @@ class Automatic:
         proposer, now, turn = self._proposer, self._cluster.now(), self._turns[waiter]
         if (work := self._work_of(waiter)) is None:
             return None
-        is_welcome = not self._cluster.queues.hinders_an_owner(heir_of(work))
+        may_help = proposer.movables.manifests and not self._cluster.queues.hinders_an_owner(heir_of(work))
         requests = work.problems[-1].wanted.values() if isinstance(work, Gang) else [work.need]
         wanted = sum(_devices(request) for request in requests if isinstance(request, Request))
 
@@ -141,7 +141,7 @@ class Automatic:
 
         terms = proposer.terms(self._allowance(now))
         terms = dataclasses.replace(terms, may_move=may_move, request_of=request_of, breadth=_BREADTH)
-        found = (yield from proposer.search(work, terms)) if wanted and is_welcome else None
+        found = (yield from proposer.search(work, terms)) if wanted and may_help else None
         if isinstance(found, Moves):
             turn.failures = 0
             return proposer.spec_of(work, found, automatic=True)
