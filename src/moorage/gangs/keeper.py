@@ -24,13 +24,13 @@ from moorage.gangs.waiting import Waiting
 from moorage.model.gangs import GangStatus, Obstacle, State
 from moorage.model.queues import NO_QUEUE
 from moorage.model.requests import Booking, DevicePolicy
-from moorage.placement.holds import Holds
 from moorage.placement.ledger import Ledger
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Plan, Planner, Problem
 from moorage.planning.shortfall import Shortfall
 from moorage.queues.demand import wish_of
 from moorage.queues.gate import Gate
+from moorage.queues.holds import QueuedHolds
 from moorage.queues.turns import Rank
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,9 @@ class Keeper:
         self.effects = Effects()  # A leader puts its own here.
         self.gate = Gate()  # And its queues here.
         self.claim = Claim(ledger, lambda node: self.effects.room_freed(node))
-        self.holds = Holds(ledger, lambda node: self.effects.room_freed(node))
+        self.holds = QueuedHolds(
+            ledger, lambda node: self.effects.room_freed(node), lambda heir: heir in self.gate.demand
+        )
         self.can_save = False  # Whether Gang objects can be listed. Without them nothing is planned.
         self._ledger = ledger
         self._now = now

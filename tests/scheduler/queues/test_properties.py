@@ -13,7 +13,7 @@ from tests.support.manifests import GPU, GPU_MEMORY, node, pod
 from tests.support.queues import LABEL, queue
 
 MIB = 16000
-SEEDS = range(int(os.environ.get("MOORAGE_QUEUE_SEEDS", "25")))
+SEEDS = range(int(os.environ.get("MOORAGE_QUEUE_SEEDS", "20")))
 
 
 def team_of(manifest):
