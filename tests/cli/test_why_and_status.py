@@ -1,9 +1,11 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
+from moorage.kube.resources import QUEUES
 from moorage.sandbox.processes import free_port
 from tests.support.live import moorage
 from tests.support.manifests import INVENTORY, grant, node, pod
@@ -88,3 +90,32 @@ def test_help_does_not_load_the_engine():
         "import sys; from moorage.cli.main import build_app; build_app(); print({'numpy', 'numba'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_why_says_what_would_help_and_status_shows_the_queues(live):
+    live.install_crds()
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "1", "controller": True}
+    live.add(node("n", 2))
+    for name, device in [("a", 0), ("b", 1)]:
+        annotations = grant(main=[(f"n-gpu{device}", 1000, 0)]) | {"moorage.dev/movable": "true"}
+        running = pod(name, 1, 1000, nodeName="n", annotations=annotations)
+        running["metadata"]["ownerReferences"] = [owner]
+        live.add(running)
+    live.add(pod("whole", 1), pod("capped", 1, labels={"moorage.dev/queue": "team"}))
+    advice = {each["kind"]: each for each in json.loads(live.moorage("why", "whole", "-o", "json").stdout)["advice"]}
+    assert {kind: len(each["pods"]) for kind, each in advice.items()} == {"preempt": 1, "move": 1}
+
+    model = json.loads(node("n")["metadata"]["annotations"][INVENTORY])["devices"][0]["model"]
+    spec = {"namespaces": ["default"], "devices": [{"model": model, "limit": "500m"}]}
+    live.call(
+        "POST",
+        QUEUES.path(),
+        {"apiVersion": "moorage.dev/v1alpha1", "kind": "Queue", "metadata": {"name": "team"}, "spec": spec},
+    )
+    try:
+        text = live.moorage("why", "capped").stdout
+        assert "What would help:" in text
+        assert "Raise the limit" in text
+        assert re.search(rf"team +{model} +0 +\S+ +0 +0\.5 ", live.moorage("status").stdout)
+    finally:
+        live.call("DELETE", QUEUES.path(None, "team"))

@@ -151,7 +151,7 @@ async def test_one_invalid_member_is_named_to_the_others(world):
     world.add(*rack("r", 2), member("g", "g-0", 2), member("g", "g-1", 2, 1, "8Gi"))
     await world.start()
     await world.waiting("g-1", "write 8192")
-    await world.waiting("g-0", "because pod g-1 cannot be placed as written")
+    await world.waiting("g-0", "because pod g-1 cannot be placed, as its condition says")
 
 
 @simulated

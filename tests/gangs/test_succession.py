@@ -55,7 +55,7 @@ async def running(world, pods):
     world.add(*pods)
     await world.until(lambda: states(world) == ["CREATED"] and len(world.placements()) == 4)
     remove(world, "early-0", "early-1")
-    world.add(*rack("b", 2, 4), pod("rival", 4, priority=10, nodeSelector={RACK: "a"}))
+    world.add(*rack("b", 2, 4), pod("rival", 4, priority=10, preemptionPolicy="Never", nodeSelector={RACK: "a"}))
     await world.waiting("rival")
     return leader
 

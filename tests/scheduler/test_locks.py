@@ -169,7 +169,7 @@ async def test_a_gangs_members_on_one_node_are_reserved_together_and_handed_over
     world.add(hami_node("n", 3), *gang("g", 3, 1))
     await world.start()
     await world.bound("g-0")
-    world.add(pod("urgent", 1, priority=100))
+    world.add(pod("urgent", 1, priority=100, preemptionPolicy="Never"))
     for rank in range(3):
         await world.pass_time(15)  # A slow kubelet.
         assert await serve(world, "n", 1) == [f"g-{rank}"]

@@ -19,11 +19,13 @@ COMMANDS = (
     "status",
     "why",
     "device",
+    "defrag",
     "crds",
     "webhook-config",
     "sandbox",
     "demo",
     "replay",
+    "snapshot",
 )
 _EXTRA_MODULES = {"cryptography", "google", "grpc", "numba", "numpy", "prometheus_client", "rattler", "uvloop"}
 

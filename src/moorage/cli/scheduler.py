@@ -26,6 +26,10 @@ def _for_brake(help: str) -> Any:
     return typer.Option(help=help, rich_help_panel="The brake on evictions and resets")
 
 
+def _for_room(help: str, **bounds: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="Making room", **bounds)
+
+
 def _for_hami(help: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="In place of HAMi")
 
@@ -60,6 +64,15 @@ def scheduler(
     launcher_image: Annotated[str, _for_launcher("An image with cp and /opt/moorage/launch.pyz.", "IMAGE")] = "",
     assembler_url: Annotated[str, _for_launcher("Where pods reach the assembler.", "URL")] = "",
     assembler_ca_file: Annotated[Path | None, _for_launcher("Its CA. Reread when it changes.", "FILE")] = None,
+    preempt: Annotated[bool, _for_room("Evict for higher priorities, and reclaim for queues.")] = _DEFAULTS.preempt,
+    reserve: Annotated[bool, _for_room("Keep nodes for large pods as they come free.")] = _DEFAULTS.reserve,
+    reserve_fraction: Annotated[
+        float, _for_room("Of all devices, kept so.", min=0, max=1)
+    ] = _DEFAULTS.reserve_fraction,
+    auto_defrag: Annotated[bool, _for_room("Move pods that allow it, so that others fit.")] = _DEFAULTS.auto_defrag,
+    move_fraction: Annotated[
+        float, _for_room("Such moves for each placement.", min=0, max=1)
+    ] = _DEFAULTS.move_fraction,
     brake_window: Annotated[int, _for_brake("For how many seconds an act counts.")] = _BRAKE.window_seconds,
     evict_fraction: Annotated[float, _for_brake("Of all devices, emptied in a window.")] = _BRAKE.evict_fraction,
     evict_floor: Annotated[int, _for_brake("This many, however small the cluster.")] = _BRAKE.evict_floor,
@@ -128,6 +141,11 @@ def scheduler(
         labelled_pod=own_pod() if leader_label else None,
         hami_metrics=hami_metrics,
         legacy_metrics=legacy_metrics,
+        preempt=preempt,
+        reserve=reserve,
+        reserve_fraction=reserve_fraction,
+        auto_defrag=auto_defrag,
+        move_fraction=move_fraction,
         brake=Limits(
             window_seconds=brake_window,
             evict_fraction=evict_fraction,

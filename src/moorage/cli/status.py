@@ -17,6 +17,7 @@ from moorage.model.errors import InvalidInput
 if TYPE_CHECKING:
     from moorage.scheduler.instance_views import InstanceView
     from moorage.scheduler.overview import DeviceView, GangView, NodeView, Overview, Usage
+    from moorage.scheduler.queues.views import QueueView
 
 _WAITING_PODS_SHOWN, _GANGS_SHOWN, _INSTANCES_SHOWN = 10, 20, 20
 
@@ -31,7 +32,7 @@ def status(
     node_selector: NodeSelector = "",
     output: Output = Format.TEXT,
 ) -> None:
-    """Show the nodes, how full each device is, the gangs and instances, and which pods wait."""
+    """Show the nodes, how full each device is, the gangs, instances and queues, and which pods wait."""
     from moorage.cli.settings import cluster_settings
     from moorage.kube.client import connect
     from moorage.scheduler.overview import overview
@@ -68,6 +69,8 @@ def _show(cluster: "Overview") -> None:
         out.print("", _gangs_table(cluster.gangs), sep="\n")
     if cluster.instances:
         out.print("", _instances_table(cluster.instances), sep="\n")
+    if cluster.queues:
+        out.print("", _queues_table(cluster.queues), sep="\n")
     if cluster.waiting:
         waiting = table("WAITING", "WHY")
         for pod in cluster.waiting[:_WAITING_PODS_SHOWN]:
@@ -114,6 +117,19 @@ def _instances_table(instances: list["InstanceView"]) -> Table:
         rows.add_row(plain(each.name), each.role, plain(each.model), each.phase, *counts, plain(each.message))
     if (more := len(instances) - _INSTANCES_SHOWN) > 0:
         rows.add_row(f"and {more:,} more", *[""] * 6, "-o json lists them all")
+    return rows
+
+
+def _queues_table(queues: list["QueueView"]) -> Table:
+    rows = table("QUEUE", "MODEL", "USED", "SHARE", "GUARANTEE", "LIMIT", "WAITING", "FAULTS")
+    for queue in queues:
+        name, faults = "  " * queue.depth + plain(queue.name or "(none)"), plain(" ".join(queue.faults))
+        for each in queue.models:
+            amounts = (each.used, each.share, each.guarantee, each.limit, each.waiting)
+            rows.add_row(name, plain(each.model), *("-" if n is None else f"{n:g}" for n in amounts), faults)
+            name = faults = ""
+        if not queue.models:
+            rows.add_row(name, *[""] * 6, faults)
     return rows
 
 

@@ -11,6 +11,7 @@ from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Outpu
 from moorage.cli.output import console, plain, print_json, table
 
 if TYPE_CHECKING:
+    from moorage.scheduler.advice import Advice
     from moorage.scheduler.diagnosis import Diagnosis
     from moorage.scheduler.instance_views import InstanceDiagnosis
 
@@ -30,7 +31,7 @@ def why(
     node_selector: NodeSelector = "",
     output: Output = Format.TEXT,
 ) -> None:
-    """Say why a pod, gang or instance is waiting, and which node comes nearest to taking it."""
+    """Say why a pod, gang or instance is waiting, which node comes nearest to taking it, and what would help."""
     from moorage.cli.settings import cluster_settings
     from moorage.kube.client import connect
     from moorage.scheduler.diagnosis import GangDiagnosis, diagnose, diagnose_gang, diagnose_instance
@@ -53,6 +54,7 @@ def why(
         print_json(diagnosis)
     elif isinstance(diagnosis, GangDiagnosis):
         console().print(plain(diagnosis.summary))
+        _show_advice(diagnosis.advice)
     elif isinstance(diagnosis, InstanceDiagnosis):
         _show_instance(diagnosis)
     else:
@@ -74,9 +76,15 @@ def _show(diagnosis: "Diagnosis") -> None:
         out.print("", reasons, sep="\n")
     if diagnosis.nearest_miss:
         out.print(f"\nNearest miss: {plain(diagnosis.nearest_miss)}.")
+    _show_advice(diagnosis.advice)
     if diagnosis.instance:
         out.print()
         _show_instance(diagnosis.instance)
+
+
+def _show_advice(advice: "tuple[Advice, ...]") -> None:
+    if advice:
+        console().print("\nWhat would help:", *(f"- {plain(each.text)}" for each in advice), sep="\n")
 
 
 def _show_instance(diagnosis: "InstanceDiagnosis") -> None:

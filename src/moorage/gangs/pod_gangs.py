@@ -204,7 +204,9 @@ class PodGangs:
             gang.wake_by(now + BIND_SECONDS, now)
         ready = [(s, m) for s in gang.seats.values() if s.booking and (m := s.member) and m.retry_at <= now]
         # A pod that was refused before goes first and alone, so that the others are not bound and deleted in a loop.
-        doubtful = [(seat, member) for seat, member in ready if member.refusal]
+        # Volumes must be made for all members before any is bound, so then all go together.
+        together = any(member.request and member.request.volumes for _, member in ready)
+        doubtful = [] if together else [(seat, member) for seat, member in ready if member.refusal]
         if gang.state is State.PREPARED and gang.binding and any(m.refusal and m.binding for m in roll.running):
             return
         for seat, member in doubtful if doubtful and gang.state is State.PREPARED else ready:
@@ -246,7 +248,7 @@ def _fewer_and_fewer(seats: list[Seat]) -> list[list[Seat]]:
 
 def _incomplete(text: str, roll: Roll) -> Verdict:
     if invalid := next((member for member in roll.pending if not member.request), None):
-        return Verdict(Obstacle.INVALID, f"{text}, because pod {invalid.name} cannot be placed as written")
+        return Verdict(Obstacle.INVALID, f"{text}, because pod {invalid.name} cannot be placed, as its condition says")
     return _refused(roll) or Verdict(Obstacle.INCOMPLETE, text)
 
 

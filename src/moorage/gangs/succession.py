@@ -5,8 +5,6 @@ Such a gang is *held*: it stays RESCHEDULING with all of its seats, as if it sti
 
 from collections.abc import Callable, Iterable, Iterator
 
-from msgspec.structs import replace
-
 from moorage.gangs.gang import Gang, Key, Seat, Verdict
 from moorage.gangs.reservations import Reservations
 from moorage.gangs.roll import Roll
@@ -149,5 +147,5 @@ def _suits(gang: Gang, roll: Roll, spec: GangSpec) -> bool:
 
 
 def _shapes(requests: Iterable[Request | None]) -> set[Request]:
-    """Without what other pods' anti-affinity adds."""
-    return {replace(request, rules=replace(request.rules, repelled=())) for request in set(requests) if request}
+    """Without the labels and volumes that differ from one run to the next."""
+    return {request.anonymous() for request in set(requests) if request}

@@ -80,7 +80,6 @@ class NodeRules(Struct, frozen=True, kw_only=True, cache_hash=True):
     # What each of its volumes allows, with the volume's name. Each is judged as `affinity` is, and all must hold.
     volumes: tuple[tuple[str, tuple[tuple[Requirement, ...], ...]], ...] = ()
     preferred: tuple[tuple[int, tuple[Requirement, ...]], ...] = ()  # Weights, and the terms that earn them.
-    repelled: tuple[Requirement, ...] = ()  # Always empty.
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.covers(taint) for toleration in self.tolerations)

@@ -16,12 +16,15 @@ from moorage.kube.resources import PODS
 from moorage.model.gangs import State
 from moorage.placement.reasons import Reason, explain
 from moorage.placement.steps import finish
+from moorage.scheduler.advice import Advice
 from moorage.scheduler.cluster import PendingPod
 from moorage.scheduler.gangs.verdicts import waiting_of
 from moorage.scheduler.instance_views import InstanceDiagnosis, explain_instance
 from moorage.scheduler.overview import GangView, gang_view
+from moorage.scheduler.queues.advice import obstacle
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.snapshot import Snapshot, take_snapshot
+from moorage.scheduler.whatif import what_would_help
 
 _AWAITS_ITS_TURN = "awaits its turn. If that lasts, check that `moorage scheduler` is running."
 _NO_INSTANCE = "does not exist, or may not be listed"
@@ -54,11 +57,13 @@ class Diagnosis(Struct, kw_only=True, rename="camel"):
     nearest_miss: str | None = None
     gang: GangView | None = None
     instance: InstanceDiagnosis | None = None
+    advice: tuple[Advice, ...] = ()
 
 
 class GangDiagnosis(Struct, kw_only=True):
     summary: str
     gang: GangView
+    advice: tuple[Advice, ...] = ()
 
 
 async def diagnose(client: Client, namespace: str, name: str, settings: Settings) -> Diagnosis:
@@ -80,12 +85,19 @@ async def diagnose(client: Client, namespace: str, name: str, settings: Settings
     if (pending := cluster.pending.get(pod.metadata.uid)) is None:
         return await diagnose(client, namespace, name, settings)  # It moved on while the cluster was listed.
     if isinstance(pending.need, Waiting):
+        if pending.need.reason not in (writes.INVALID_REQUEST, writes.UNSUPPORTED_RULE):
+            return Diagnosis(pod=title, state="unschedulable", summary=f"is waiting: {pending.need.message}")
         return Diagnosis(pod=title, state="invalid", summary=f"cannot be placed as written: {pending.need.message}")
     if found := cluster.roster.find(pending.ref.uid):
         return _diagnose_member(snapshot, pending, *found)
     if excess := cluster.ledger.quotas.least_excess(pending.account, pending.need):
         return Diagnosis(pod=title, state="over-quota", summary=f"is waiting: {excess}.")
+    if why := obstacle(cluster, pending):
+        advice = what_would_help(snapshot, pending)
+        return Diagnosis(pod=title, state="over-quota", summary=f"is waiting: {why}.", advice=advice)
     snapshot.plan_gangs(up_to=pending.order)
+    for heir in cluster.holds.open_to(pending.priority, pending.ref.uid):
+        cluster.holds.drop(heir)
     explanation = finish(explain(cluster.ledger, pending.need))
     if not explanation.fitting:
         summary = f"is waiting: 0 of {explanation.nodes:,} nodes fit."
@@ -103,6 +115,7 @@ async def diagnose(client: Client, namespace: str, name: str, settings: Settings
         fitting_nodes=explanation.fitting,
         reasons=explanation.reasons,
         nearest_miss=explanation.reasons[0].example if explanation.reasons and not explanation.fitting else None,
+        advice=() if explanation.fitting else what_would_help(snapshot, pending),
     )
 
 
@@ -119,7 +132,8 @@ async def diagnose_gang(client: Client, namespace: str, name: str, settings: Set
         summary = f"is whole, on {len(view.nodes):,} node{'s' * (len(view.nodes) != 1)}."
     else:
         summary = f"fits and {_AWAITS_ITS_TURN}"
-    return GangDiagnosis(summary=f"{gang.title} {summary}", gang=replace(view, message=gang.verdict.message))
+    view, advice = replace(view, message=gang.verdict.message), what_would_help(snapshot, gang) if gang.problems else ()
+    return GangDiagnosis(summary=f"{gang.title} {summary}", gang=view, advice=advice)
 
 
 async def diagnose_instance(client: Client, namespace: str, name: str, settings: Settings) -> InstanceDiagnosis:
@@ -142,6 +156,8 @@ def _diagnose_member(snapshot: Snapshot, pod: PendingPod, gang: Gang, member: Me
         summary = f"fits, but {refused}" if refused else f"fits with {gang.title} and {_AWAITS_ITS_TURN}"
         return Diagnosis(pod=title, state="fits", summary=summary, gang=view)
     diagnosis = Diagnosis(pod=title, state=_STATES[waiting.reason], summary=f"is waiting: {waiting.message}", gang=view)
+    if gang.problems:
+        diagnosis.advice = what_would_help(snapshot, gang)
     if waiting.reason == writes.UNSCHEDULABLE and member.request and not gang.group_uid:
         if cluster.keeper.claim.gang is gang:
             cluster.keeper.claim.give_up()

@@ -4,6 +4,7 @@ A line that one slice does not settle is parked, and its search goes on in the b
 finds a node. The search tries every node once before it returns to those that gained something, so it ends.
 """
 
+import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from moorage.scheduler.cluster import PendingPod
 from moorage.scheduler.lines import Line, Lines
 
 _FEW_NODES = 8  # Up to this many, asking each node directly is cheaper than a decision.
+_UNPARKED_SINGLY = 4  # After so many, room is plentiful, and all the other lines are asked at once.
 
 
 @dataclass(slots=True)
@@ -60,6 +62,9 @@ class Finder:
         self._progress: WeakKeyDictionary[Line, _Progress] = WeakKeyDictionary()
         self._unfinished: dict[Line, None] = {}  # In the order of their turns.
         self._gained: set[str] = set()
+        self._offered: set[str] = set()  # Nodes that gained something, which the `_unasked` lines have yet to try.
+        self._unasked: list[Line] = []
+        self._singly = 0
         self._judged_at: WeakKeyDictionary[Line, int] = WeakKeyDictionary()  # The census's version.
 
     @property
@@ -98,24 +103,58 @@ class Finder:
                 progress.gained.add(book.row)
 
     def unpark_helped(self) -> None:
-        """Give a turn to the parked lines that the nodes which gained something may serve."""
-        if not self._gained:
+        """Give a turn to the parked lines that the nodes which gained something may serve.
+
+        The first of them usually takes all the room, so the others are asked only after it has had its turn.
+        """
+        if self._gained:
+            self._offered, self._gained = self._offered | self._gained, set()
+            self._unasked, self._singly = list(self._lines.parked.values()), _UNPARKED_SINGLY
+        elif self._unasked:
+            self._unasked = list(filter(self._lines.is_parked, self._unasked))
+        else:
             return
-        gained, self._gained = self._gained, set()
-        few = len(gained) <= _FEW_NODES
-        books = [book for node in gained if (book := self._engine.ledger.nodes.get(node))] if few else []
-        unclaimed = [book.unclaimed() for book in books]
+        lines, self._unasked = self._unasked, []
+        few = len(self._offered) <= _FEW_NODES
+        books = [book for node in self._offered if (book := self._engine.ledger.nodes.get(node))] if few else []
+        if few:
+            lines = self._worth_asking(lines, books)
+        unclaimed = functools.cache(lambda: [book.unclaimed() for book in books])
         total = Effort()
-        for line in list(self._lines.parked.values()):
+        for position, line in enumerate(lines):
             progress = self._progress.get(line)
             if progress and (progress.heavy or line in self._unfinished):
                 self._go_on_later(line)
                 continue
             outranks = self.outranks_a_reservation(line.first())
-            if not few or self._has_news(line) or self._may_fit(line, unclaimed if outranks else books, total):
+            if not few or self._has_news(line) or self._may_fit(line, unclaimed() if outranks else books, total):
                 if progress:
                     progress.reopen_gained()
                 self._lines.unpark(line)
+                if few and self._singly:
+                    self._singly, self._unasked = self._singly - 1, lines[position + 1 :]
+                    break
+        if not self._unasked:
+            self._offered = set()
+
+    def _worth_asking(self, lines: Sequence[Line], books: Sequence[NodeBook]) -> list[Line]:
+        """In the order of their turns, but for those that plainly lack device memory on all of these nodes."""
+        if any(booking.claim for book in books for booking in book.bookings.values()) and any(
+            self.outranks_a_reservation(line.first()) for line in lines
+        ):
+            books = [book.unclaimed() for book in books]
+        worthy = {line: None for line in lines if line.request.minds_others or not line.request.asks}
+        for book in books:
+            if book.partitioned:  # A profile may be smaller than what was asked.
+                worthy = dict.fromkeys(lines)
+                break
+            free = sorted((used.device.memory_mib - used.memory_mib for used in book.devices), reverse=True)
+            smallest = min((used.device.memory_mib for used in book.devices), default=0)
+            for line in lines:
+                for ask in line.request.asks[:1]:
+                    if ask.count <= len(free) and ask.memory_on(smallest) <= free[ask.count - 1]:
+                        worthy[line] = None
+        return sorted(worthy, key=self._lines.precedence)
 
     def work(self) -> None:
         """Go on with the unfinished search whose turn it is."""

@@ -13,6 +13,8 @@ from moorage.model.nodes import CPU, MEMORY, MIB
 from moorage.placement.books import DeviceBook, NodeBook
 from moorage.placement.ledger import Ledger
 from moorage.scheduler.instance_views import InstanceView, instance_views
+from moorage.scheduler.queues.views import QueueView
+from moorage.scheduler.queues.views import views as queue_views
 from moorage.scheduler.snapshot import Snapshot
 
 
@@ -68,6 +70,7 @@ class Overview(Struct, kw_only=True, rename="camel"):
     nodes: list[NodeView]
     gangs: list[GangView]
     instances: list[InstanceView]
+    queues: list[QueueView]
     waiting: list[WaitingPod]
     faults: list[str]
 
@@ -86,6 +89,7 @@ def overview(snapshot: Snapshot) -> Overview:
             if (record := cluster.records.stored.get(key))
         ],
         instances=instance_views(snapshot),
+        queues=queue_views(cluster),
         waiting=[
             WaitingPod(str(pod.ref), *((pod.shown.reason, pod.shown.message) if pod.shown else ("", "not tried yet")))
             for pod in sorted(cluster.pending.values(), key=lambda pod: pod.order)

@@ -32,7 +32,7 @@ _WORTH_MOVING = 0.25  # How much less must stand in a reservation's way elsewher
 class Limits(Struct, frozen=True, kw_only=True):
     patience_seconds: float = 30  # How long a pod waits before room is kept for it.
     most_pods: int = 32
-    device_share: float = 0.03  # Of all devices, that may be kept. One reservation is allowed whatever its size.
+    device_share: float
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +43,7 @@ class _Place:
 
 class Reserver(Remedy):
     def __init__(self, cluster: Cluster, lines: Lines, settings: Settings, stirred: Callable[[], None]) -> None:
-        self.limits = Limits()
+        self.limits = Limits(device_share=settings.reserve_fraction)
         self._cluster = cluster
         self._lines = lines
         self._enabled = settings.reserve

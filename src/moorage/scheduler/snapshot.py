@@ -14,6 +14,7 @@ from moorage.kube.resources import INSTANCES, NODES, PODS, Ref
 from moorage.placement.ledger import Ledger
 from moorage.placement.steps import finish
 from moorage.scheduler.cluster import NOT_FAILED, Cluster
+from moorage.scheduler.preemption.nominees import Nominees
 from moorage.scheduler.settings import Settings
 
 
@@ -21,6 +22,7 @@ from moorage.scheduler.settings import Settings
 class Snapshot:
     cluster: Cluster
     pods: dict[str, Ref]  # By uid.
+    running: dict[str, objects.Pod]  # Those of ours that have a node, by uid.
     instances: dict[Key, Instance]
     members: dict[Key, list[objects.Pod]]  # By Instance, whether or not that exists. None has ended or is ending.
 
@@ -43,6 +45,7 @@ async def take_snapshot(client: Client, settings: Settings) -> Snapshot:
         await feed.list_once(client)
     instances: dict[Key, Instance] = {}
     members: dict[Key, list[objects.Pod]] = {}
+    running: dict[str, objects.Pod] = {}
 
     def keep(instance: Instance) -> None:
         instances[instance.metadata.namespace, instance.metadata.name] = instance
@@ -52,12 +55,17 @@ async def take_snapshot(client: Client, settings: Settings) -> Snapshot:
     async for pod in listing:
         cluster.apply_pod(pod)
         pods[pod.metadata.uid] = Ref(pod.metadata.namespace, pod.metadata.name, pod.metadata.uid)
+        if pod.spec.node_name and pod.spec.scheduler_name in settings.names:
+            running[pod.metadata.uid] = pod
         if (name := instance_name(pod.metadata)) and not (pod.finished or pod.metadata.deletion_timestamp):
             members.setdefault((pod.metadata.namespace, name), []).append(pod)
     for gang in cluster.keeper.gangs.values():
         gang.last_joined = 0  # They are new only to this list.
     cluster.keeper.tidy()
-    return Snapshot(cluster, pods, instances, members)
+    nominees = Nominees(cluster)
+    for uid in list(cluster.occupants.nominated):
+        nominees.follow(uid)
+    return Snapshot(cluster, pods, running, instances, members)
 
 
 def feed_stored(feeds: Iterable[Feed], stored: Mapping[str, Sequence[bytes | Unreadable]]) -> None:

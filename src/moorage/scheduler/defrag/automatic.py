@@ -28,7 +28,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     moves_per_plan: int = 4
     plans_at_once: int = 4
     owner_rest_seconds: float = 600  # After one of a controller's pods has been moved.
-    moves_per_placement: float = 0.018  # Over the last hour. One plan's worth is allowed however few are placed.
+    moves_per_placement: float
 
 
 @dataclasses.dataclass(slots=True)
@@ -38,8 +38,8 @@ class _Turn:
 
 
 class Automatic:
-    def __init__(self, cluster: Cluster, proposer: Proposer, stirred: Callable[[], None]) -> None:
-        self.limits = Limits()
+    def __init__(self, cluster: Cluster, proposer: Proposer, limits: Limits, stirred: Callable[[], None]) -> None:
+        self.limits = limits
         self.due_at = math.inf
         self._cluster = cluster
         self._proposer = proposer

@@ -5,19 +5,16 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 
-from moorage.dialects import objects
 from moorage.dialects.defrag import DefragObject, Phase, Spec, defrag_body, name_prefix
 from moorage.dialects.gangs import gang_named
 from moorage.eviction.moves_trial import Failure, Want
 from moorage.gangs.gang import Gang
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError, NotFound, Unreachable
-from moorage.kube.resources import DEFRAGS, PODS
+from moorage.kube.resources import DEFRAGS
 from moorage.placement.reasons import explain
 from moorage.placement.steps import finish
-from moorage.scheduler.cluster import NOT_FAILED
 from moorage.scheduler.defrag.advice import advise_consent
-from moorage.scheduler.defrag.movables import Manifests
 from moorage.scheduler.defrag.mover import TIME_LIMIT_SECONDS
 from moorage.scheduler.defrag.proposals import Proposer, Work, newcomer_of
 from moorage.scheduler.settings import Settings
@@ -35,18 +32,10 @@ class Answer(Struct, kw_only=True, rename="camel"):
     name: str | None = None  # Of its Defrag object.
 
 
-async def list_manifests(client: Client, settings: Settings) -> Manifests:
-    """Those of all running pods of ours."""
-    pods = client.list_each(PODS, type=objects.Pod, on_unreadable=lambda *_: None, field_selector=NOT_FAILED)
-    return {
-        pod.metadata.uid: pod async for pod in pods if pod.spec.node_name and pod.spec.scheduler_name in settings.names
-    }
-
-
 async def propose(client: Client, settings: Settings, namespace: str | None, target: str, max_moves: int) -> Answer:
     """With no target, a plan for the first work in line that moves can help. No namespace means all."""
     snapshot = await take_snapshot(client, settings)
-    proposer = Proposer(snapshot.cluster, await list_manifests(client, settings))
+    proposer = Proposer(snapshot.cluster, snapshot.running)
     if target:
         assert namespace
         if (work := _named(snapshot, namespace, target)) is None:

@@ -5,29 +5,10 @@ from moorage.dialects.disruption import MOVABLE
 from moorage.model.occupants import Occupant
 from moorage.model.requests import Request
 from moorage.scheduler.cluster import Cluster
-from moorage.scheduler.preemption.occupants import Occupants
 
 Manifests = dict[str, objects.Pod]  # Of the pods that allow being moved, by uid.
 
 NOT_ALLOWED = f'lacks the annotation {MOVABLE}: "true"'
-
-
-def follow_manifests(occupants: Occupants) -> Manifests:
-    """A booking does not say where else its pod could run, so the few pods that allow moving are kept whole."""
-    manifests: Manifests = {}
-    see, forget = occupants.see, occupants.forget
-
-    def see_and_keep(pod: objects.Pod) -> None:
-        see(pod)
-        if pod.metadata.annotations.get(MOVABLE) == "true":
-            manifests[pod.metadata.uid] = pod
-
-    def forget_both(uid: str) -> None:
-        forget(uid)
-        manifests.pop(uid, None)
-
-    occupants.see, occupants.forget = see_and_keep, forget_both  # type: ignore[method-assign]
-    return manifests
 
 
 class Movables:

@@ -18,8 +18,7 @@ from moorage.model.requests import Booking, Request
 from moorage.placement.holds import Heir
 from moorage.placement.soundness import would_be_sound
 from moorage.scheduler.cluster import Cluster, PendingPod
-from moorage.scheduler.defrag.automatic import Automatic
-from moorage.scheduler.defrag.movables import follow_manifests
+from moorage.scheduler.defrag.automatic import Automatic, Limits
 from moorage.scheduler.defrag.plan import Effects, Plan
 from moorage.scheduler.defrag.proposals import Proposer
 from moorage.scheduler.lines import Line, Lines
@@ -39,8 +38,8 @@ class Mover(Remedy):
         self._cluster = cluster
         self._holds, self._occupants = cluster.holds, cluster.occupants
         self._stirred = stirred
-        self._proposer = Proposer(cluster, follow_manifests(cluster.occupants))
-        self.automatic = Automatic(cluster, self._proposer, stirred)
+        self._proposer = Proposer(cluster, cluster.occupants.manifests)
+        self.automatic = Automatic(cluster, self._proposer, Limits(moves_per_placement=settings.move_fraction), stirred)
         self._is_automatic = settings.auto_defrag
         self._moving: dict[Plan, None] = {}
         self._due_at = math.inf
