@@ -37,7 +37,7 @@ _RESOURCES = {
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _WRITABLE = "writable-in-case"  # The label of what a scheduler may write to.
 _CASES_AT_ONCE = 8
-_POLL_SECONDS, _PATIENCE_SECONDS = 0.5, 45
+_POLL_SECONDS, _PATIENCE_SECONDS = 0.5, 120
 
 
 @dataclass(frozen=True)
@@ -148,14 +148,13 @@ async def _remove_writable(client, resource):
 
 
 async def _hear(client, cases, scheduler):
-    """Let a scheduler run until it has judged every probe, or has long judged no more."""
-    silent, last_news = len(cases), client.clock.monotonic()
-    while silent and client.clock.monotonic() - last_news < _PATIENCE_SECONDS:
+    """Let a scheduler run until it has judged every probe, or has had its time."""
+    deadline = client.clock.monotonic() + _PATIENCE_SECONDS
+    while client.clock.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS + len(cases) / 500)
         scheduler.check()
-        still_silent = sum(verdict is _SILENCE for verdict in (await _verdicts(client, cases)).values())
-        if still_silent < silent:
-            silent, last_news = still_silent, client.clock.monotonic()
+        if _SILENCE not in (await _verdicts(client, cases)).values():
+            break
     scheduler.kill()
     return await _verdicts(client, cases)
 
