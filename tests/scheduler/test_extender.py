@@ -10,6 +10,7 @@ from moorage.dialects.extender import BindCall, read_bind, read_filter
 from moorage.kube.resources import EVENTS, LEASES, PODS, QUOTAS, Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.requests import Policy
+from tests.support import queues
 from tests.support.gangs import gang, remove
 from tests.support.hami import ALLOCATED, hami_node, holder_of, lock_of, serve
 from tests.support.manifests import container, node, pod
@@ -285,3 +286,16 @@ async def test_a_pod_bound_and_deleted_during_a_gap_in_the_watch_frees_its_room(
     world.api.expire_history()
     leader.wire.release(PODS)
     await world.until(lambda: not leader.term.engine.ledger.bookings, 5)
+
+
+@simulated
+async def test_filter_holds_a_pod_to_its_queue(world):
+    queues.put(world, queues.queue("team", limit=1))
+    labels = {"first": "team", "second": "team", "lost": "nowhere"}
+    world.add(node("n", 4), *(foreign(name, 1, labels={queues.LABEL: team}) for name, team in labels.items()))
+    leader = await world.start()
+    assert (await ask_filter(world, leader, "first", "n"))["NodeNames"] == ["n"]
+    assert (
+        "exceeding the limit of the queue team" in (await ask_filter(world, leader, "second", "n"))["FailedNodes"]["n"]
+    )
+    assert "nowhere" in (await ask_filter(world, leader, "lost", "n"))["FailedNodes"]["n"]

@@ -135,5 +135,12 @@ def barring(request: Request, *builds: Build) -> Request:
     return replace(request, asks=tuple(asks))
 
 
+def narrowed_for(excess: Excess, request: Request, node: Node, booking: Booking) -> Request | None:
+    """The request without the devices on which it came out too large. None if it has been kept off those already."""
+    costliest = costliest_build([(node, booking)])
+    narrower = barring(request, *(excess.builds or ([costliest] if costliest else [])))
+    return None if narrower == request else narrower
+
+
 def _covered(quota: Quota, usages: Iterable[tuple[Account, Usage]]) -> Usage:
     return sum((usage for account, usage in usages if quota.covers(account)), Counter())

@@ -15,6 +15,7 @@ from moorage.placement.ledger import Ledger
 from moorage.placement.steps import finish
 from moorage.scheduler.cluster import NOT_FAILED, Cluster
 from moorage.scheduler.preemption.nominees import Nominees
+from moorage.scheduler.queues.wiring import survey
 from moorage.scheduler.settings import Settings
 
 
@@ -62,6 +63,7 @@ async def take_snapshot(client: Client, settings: Settings) -> Snapshot:
     for gang in cluster.keeper.gangs.values():
         gang.last_joined = 0  # They are new only to this list.
     cluster.keeper.tidy()
+    survey(cluster)
     nominees = Nominees(cluster)
     for uid in list(cluster.occupants.nominated):
         nominees.follow(uid)

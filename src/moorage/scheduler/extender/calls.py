@@ -8,6 +8,7 @@ import asyncio
 import logging
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -117,15 +118,16 @@ class Extender:
         if uid not in self._last_failure:
             engine.observe(request)
         choice = Choice(None)
+        choose = partial(choose_among, engine, quotas, pod.account, request, queues=self._cluster.queues)
         if stuck := term.dispatcher.locks.stuck_nodes():
             unlocked = [name for name in names if name not in stuck]
-            choice = yield from choose_among(engine, quotas, pod.account, request, unlocked)
+            choice = yield from choose(unlocked)
         if not choice.booking:
-            choice = yield from choose_among(engine, quotas, pod.account, request, names)
+            choice = yield from choose(names)
         heirs, outranks = holds.open_to(pod.priority, uid), claim.yields_to(pod.order)
         if not choice.booking and (heirs or outranks):
             with holds.lifted(heirs), claim.lifted() if outranks else nullcontext():
-                choice = yield from choose_among(engine, quotas, pod.account, request, names)
+                choice = yield from choose(names)
         if choice.booking:
             term.events.record(pod.ref, "FilteringSucceed", success_text(engine, request, names, choice.booking.node))
             booking = replace(choice.booking, account=pod.account)

@@ -17,9 +17,10 @@ from moorage.placement.engine import Engine
 from moorage.placement.kernel import NO_FIT
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import node_score
-from moorage.placement.quotas import Excess, Quotas, barring, costliest_build, usage_of
+from moorage.placement.quotas import Excess, Quotas, narrowed_for, usage_of
 from moorage.placement.steps import Steps
 from moorage.scheduler.extender.failures import OVER_QUOTA, UNREGISTERED, failure_text
+from moorage.scheduler.queues.register import Register
 
 _NODES_PER_STEP = 64
 _SCORES_SHOWN = 10
@@ -32,11 +33,23 @@ class Choice(Struct, frozen=True):
 
 
 def choose_among(
-    engine: Engine, quotas: Quotas, account: Account, request: Request, names: Sequence[str]
+    engine: Engine,
+    quotas: Quotas,
+    account: Account,
+    request: Request,
+    names: Sequence[str],
+    queues: Register | None = None,
 ) -> Steps[Choice]:
     """Books nothing. There is no pause between finding a booking and returning it."""
     ledger, narrowed = engine.ledger, request
     excess = quotas.least_excess(account, request)
+    if queues and (refusal := queues.refusal(account)):
+        excess = Excess(refusal)
+
+    def excess_of(booking: Booking) -> Excess | None:
+        over_quota = quotas.excess(account.namespace, [(account, usage_of(booking.grants))])
+        return over_quota or (queues.excess("", [(account, booking)]) if queues else None)
+
     # Sorted, since the first row wins a tie and kube-scheduler's order changes from call to call.
     rows = np.sort(np.array([book.row for book in map(ledger.nodes.get, names) if book], np.intp))
     while not excess or narrowed is not request:
@@ -46,10 +59,12 @@ def choose_among(
         if booking is None:
             rows = np.setdiff1d(rows, effort.refused)
             yield
-        elif not (excess := quotas.excess(account.namespace, [(account, usage_of(booking.grants))])):
+        elif not (excess := excess_of(booking)):
             return Choice(booking)
-        elif build := costliest_build([(ledger.nodes[booking.node].node, booking)]):
-            narrowed = barring(narrowed, build)
+        elif (narrower := narrowed_for(excess, narrowed, ledger.nodes[booking.node].node, booking)) is None:
+            break
+        else:
+            narrowed = narrower
     failed = {}
     for done, name in enumerate(names, 1):
         book = ledger.nodes.get(name)

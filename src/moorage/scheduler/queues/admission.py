@@ -9,7 +9,7 @@ from moorage.dialects.queues import QUEUE_UNAVAILABLE
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Gang, Order
 from moorage.model.requests import Booking, Request
-from moorage.placement.quotas import Excess, barring, costliest_build, usage_of
+from moorage.placement.quotas import Excess, barring, narrowed_for, usage_of
 from moorage.queues.turns import Rank
 from moorage.scheduler.cluster import Cluster, PendingPod
 from moorage.scheduler.lines import Line, Lines
@@ -71,10 +71,8 @@ class Admission:
     ) -> Booking | None:
         """The booking in the pod's account, or as `admit`. A share that is too much of one device may suit another."""
         while excess := self._excess(pod, booking):
-            costliest = costliest_build([(self._cluster.ledger.nodes[booking.node].node, booking)])
-            builds = excess.builds or ([costliest] if costliest else [])
-            narrower = barring(request, *builds)
-            if narrower == request or (smaller := choose(request := narrower)) is None:
+            narrower = narrowed_for(excess, request, self._cluster.ledger.nodes[booking.node].node, booking)
+            if narrower is None or (smaller := choose(request := narrower)) is None:
                 assert isinstance(pod.need, Request)
                 self._hold_back(pod, pod.need, over_quota(excess), by_size=True)
                 return None
