@@ -149,3 +149,69 @@ async def test_kept_room_moves_when_another_scheduler_binds_a_pod_that_it_must_a
     await in_state(world, "g", "RESCHEDULING")
     world.add(pod("intruder", labels=WEB, nodeName=taken["g-1"], schedulerName="other"), members[1])
     assert await world.bound("g-1") not in taken.values()
+
+
+async def workers_after_their_leader(world, **fields):
+    """Room is kept for them before their rules are known. Returns the racks that they get."""
+    labels, notes = {lws.NAME: "s", lws.GROUP_INDEX: "0"}, {lws.SIZE: "5"}
+    world.add(pod("s-0", 8, labels=labels | {lws.WORKER_INDEX: "0"}, annotations=notes))
+    await world.start()
+    await world.bound("s-0")
+    for index in "1234":
+        world.add(pod(f"s-{index}", 8, labels=labels | WEB | {lws.WORKER_INDEX: index}, annotations=notes, **fields))
+    return sorted([(await world.bound(f"s-{index}"))[0] for index in "1234"])
+
+
+@simulated
+async def test_members_do_not_take_kept_room_that_is_against_their_spread(world):
+    world.add(*rack("a", 5), *rack("b", 5))
+    assert await workers_after_their_leader(world, **spread(RACK, WEB)) == list("aabb")
+
+
+@simulated
+async def test_members_do_not_take_kept_room_that_is_against_their_affinity_for_each_other(world):
+    world.add(*rack("a", 4), *rack("b", 4))
+    assert len(set(await workers_after_their_leader(world, **rules([term(RACK, **WEB)])))) == 1
+
+
+def of_subgroup(group, index):
+    label, key = "leaderworkerset.sigs.k8s.io/subgroup-key", f"key{group}-{index // 2}"
+    labels = {lws.NAME: "s", lws.GROUP_INDEX: group, lws.WORKER_INDEX: str(index), label: key}
+    notes = {lws.SIZE: "4", lws.SUBGROUP_SIZE: "2", lws.SUBGROUP_EXCLUSIVE: RACK}
+    return pod(f"s{group}-{index}", 8, labels=labels, annotations=notes, **exclusive(label, key))
+
+
+@simulated
+async def test_exclusive_subgroups_of_a_leaderworkerset_each_get_a_rack(world):
+    world.add(*(each for name in "abcd" for each in rack(name, 4)), of_subgroup("0", 0), of_subgroup("1", 0))
+    await world.start()
+    for group in "01":
+        await world.bound(f"s{group}-0")
+    world.add(*(of_subgroup(group, index) for group in "01" for index in (1, 2, 3)))
+    racks = [(await world.bound(f"s{group}-{index}"))[0] for group in "01" for index in range(4)]
+    assert racks[::2] == racks[1::2]
+    assert set(racks) == set("abcd")
+
+
+@simulated
+async def test_pods_that_wait_for_a_neighbour_are_not_tried_when_strangers_come_and_go(world):
+    world.add(zoned("a1"), *(pod(f"p{n}", **rules([term("zone", app=f"db{n}")])) for n in range(5)))
+    registry = (await world.start()).scheduler.metrics.registry
+    await world.waiting("p4", "required pod affinity")
+    before = registry.get_sample_value("moorage_decisions_total")
+    world.add(pod("stranger", labels=WEB, **spread("zone", WEB)))
+    await world.bound("stranger")
+    remove(world, "stranger")
+    await world.pass_time(5)
+    assert registry.get_sample_value("moorage_decisions_total") == before + 1
+    world.add(pod("db", labels={"app": "db3"}))
+    assert await world.bound("p3", AT_ONCE)
+
+
+@simulated
+async def test_a_pod_that_can_no_longer_be_read_still_repels_others(world):
+    world.add(zoned("a1"), zoned("a2"), pod("shy", nodeName="a1", **rules([], [term("zone", **WEB)])))
+    await world.start()
+    world.edit(PODS, "shy", "spec", priority="high")
+    world.add(pod("web", labels=WEB))
+    await world.waiting("web", "another pod's anti-affinity")

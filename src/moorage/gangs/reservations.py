@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from moorage.gangs.bundles import remainder
 from moorage.gangs.gang import Gang, Member, Seat
+from moorage.model.presence import NO_POD_RULES
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.fit import booking_on, device_indexes, fit
@@ -15,6 +16,8 @@ from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import member_preference
 from moorage.placement.soundness import is_sound, would_be_sound
 from moorage.planning.network import is_cut_off, networked
+
+_BY_ORDER = frozenset({Verdict.POD_AFFINITY, Verdict.SPREAD})  # Whether these hold depends on who came first.
 
 
 def key_of(gang: Gang, seat: Seat) -> str:
@@ -68,6 +71,12 @@ class Reservations:
             if booking:
                 self.reserve(gang, seat, booking)
                 return
+        elif book and request and (terms := _terms(request, Verdict.POD_AFFINITY)):
+            # Those that must be together are planned again together, unless one of them runs and so fixes the domain.
+            alike = [other for other in gang.seats.values() if _terms(other.request, Verdict.POD_AFFINITY) == terms]
+            if not any(map(_is_taken, alike)) and Verdict.POD_AFFINITY in self._rules_broken(request, book, ()):
+                for other in alike:
+                    self.vacate(gang, other)
         self.vacate(gang, seat)
 
     def set_tenants(self, gang: Gang, seat: Seat, tenants: tuple[Booking, ...]) -> None:
@@ -124,20 +133,39 @@ class Reservations:
         if not self.ledger.labels.allows(request.rules, book.row):
             return False
         broken = self._rules_broken(request, book, [seat]) if request.minds_others else set()
-        # It may have come first in its plan, and these rules do not bind it to those that came after.
-        if broken and broken <= {Verdict.POD_AFFINITY, Verdict.SPREAD}:
-            broken = self._rules_broken(request, book, gang.seats.values())
-        return not broken
+        return broken <= _BY_ORDER and all(self._holds_in_turn(gang, seat, request, book, rule) for rule in broken)
 
-    def _rules_broken(self, request: Request, book: NodeBook, without: Iterable[Seat]) -> set[Verdict]:
+    def _holds_in_turn(self, gang: Gang, seat: Seat, request: Request, book: NodeBook, rule: Verdict) -> bool:
+        """It may have come first in its plan, and then only those that have the same rule are bound to it."""
+        terms = _terms(request, rule)
+        alike = {other for other in gang.seats.values() if other is not seat and _terms(other.request, rule) == terms}
+        # Seats are reserved again in any order, and a spread may be even only once they all are.
+        coming = [s for s in alike if not (s.booking or _is_taken(s))] if rule is Verdict.SPREAD else []
+        return rule not in self._rules_broken(request, book, set(gang.seats.values()) - alike, coming)
+
+    def _rules_broken(
+        self, request: Request, book: NodeBook, without: Iterable[Seat], coming: Iterable[Seat] = ()
+    ) -> set[Verdict]:
         survey = self.ledger.survey(for_seat=True)
         for seat in without:
             if seat.booking and (home := self.ledger.nodes.get(seat.node)):
                 survey.add(seat.booking, home.row, -1)
+        for seat in coming:
+            if seat.request and (home := self.ledger.nodes.get(seat.node)):
+                survey.add(Booking(node=seat.node, presence=seat.request.presence), home.row)
         return {verdict for verdict, barred in survey.bars(request) if barred[book.row]}
 
     def _lacks_network(self, gang: Gang, booking: Booking) -> bool:
         return is_cut_off(self.ledger, booking) and _spans_nodes(gang)
+
+
+def _is_taken(seat: Seat) -> bool:
+    return bool(seat.member and seat.member.node)
+
+
+def _terms(request: Request | None, rule: Verdict) -> tuple[object, ...]:
+    rules = request.presence.rules if request and request.presence else NO_POD_RULES
+    return rules.spreads if rule is Verdict.SPREAD else rules.affinity
 
 
 def _spans_nodes(gang: Gang) -> bool:

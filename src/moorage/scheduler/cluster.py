@@ -158,7 +158,8 @@ class Cluster:
         self.roster.remove(ref.uid)
         if node := node_name_in(raw):
             self.assumed.discard(ref.uid)
-            self._rebook(ref.uid, Booking(node=node, doubt=doubt, closes_node=True))
+            presence = self._presences.of(ref.uid)  # Its rules reach beyond the node that it closes.
+            self._rebook(ref.uid, Booking(node=node, doubt=doubt, closes_node=True, presence=presence))
             self.faults.review_records(node)
         elif ref.uid not in self.assumed:
             self._release(ref.uid)

@@ -66,6 +66,7 @@ class Finder:
         self._unasked: list[Line] = []
         self._singly = 0
         self._judged_at: WeakKeyDictionary[Line, int] = WeakKeyDictionary()  # The census's version.
+        self._verdicts: WeakKeyDictionary[Line, NDArray[np.int8]] = WeakKeyDictionary()  # Good until it has news.
 
     @property
     def has_work(self) -> bool:
@@ -127,7 +128,11 @@ class Finder:
                 self._go_on_later(line)
                 continue
             outranks = self.outranks_a_reservation(line.first())
-            if not few or self._has_news(line) or self._may_fit(line, unclaimed() if outranks else books, total):
+            if (
+                not few
+                or self._has_news(line)
+                or self._may_fit(line, unclaimed() if outranks else self._open_to(line, books), total)
+            ):
                 if progress:
                     progress.reopen_gained()
                 self._lines.unpark(line)
@@ -175,7 +180,20 @@ class Finder:
         since, self._judged_at[line] = self._judged_at.get(line, 0), census.version
         return census.has_news_for(line.request, since)
 
+    def _open_to(self, line: Line, books: Sequence[NodeBook]) -> Sequence[NodeBook]:
+        """For a line with no news. One that waits for a neighbour or a volume would else be tried for any free room."""
+        request, ledger = line.request, self._engine.ledger
+        if request.minds_others:
+            if (verdicts := self._verdicts.get(line)) is None:
+                verdicts = self._verdicts[line] = ledger.survey().verdicts(request)
+            books = [book for book in books if not verdicts[book.row]]
+        if request.presence or request.rules.volumes:
+            books = [book for book in books if ledger.labels.allows(request.rules, book.row)]
+        return books
+
     def _may_fit(self, line: Line, books: Sequence[NodeBook], total: Effort) -> bool:
+        if not books:
+            return False
         if total.exhausted and len(line.request.asks) > 1:
             return True  # Its own turn will tell.
         effort = Effort()
@@ -199,6 +217,7 @@ class Finder:
             booking = self._choose_reserved(line, progress.refused_unclaimed if progress else (), effort)
         if line.request.minds_others:
             self._judged_at[line] = self._engine.ledger.census.version
+            self._verdicts.pop(line, None)
         stopped = booking is None and effort.exhausted
         if stopped:
             progress = self._progress.setdefault(line, _Progress())
