@@ -156,9 +156,10 @@ def _figures(title: str, variant: str, pooled: Mapping[str, _Pooled]) -> Iterato
 def _protocol_note(lifetimes: int, seeds: Sequence[int]) -> str:
     hours = DEFAULT_LIFETIME_SECONDS / 3600
     return (
-        f"Simulated. Pods run for {hours:g} h on average, and a moved one takes {DEFAULT_TERMINATION_SECONDS} s to "
-        f"leave and keeps its progress. A run starts at its full load and lasts {lifetimes * hours:g} h, of which the "
-        f"second half is measured. Waits are pooled over seeds {', '.join(map(str, seeds))}, and the rest are means."
+        f"Simulated. Pods run for {hours:g} h on average. Every one allows moves, and a moved one takes "
+        f"{DEFAULT_TERMINATION_SECONDS} s to leave and keeps its progress. A run starts at its full load and lasts "
+        f"{lifetimes * hours:g} h, of which the second half is measured. Waits are pooled over seeds "
+        f"{', '.join(map(str, seeds))}, and the rest are means."
     )
 
 

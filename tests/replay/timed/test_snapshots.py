@@ -1,12 +1,18 @@
 import json
 
+import msgspec
 import pytest
 from typer.testing import CliRunner
 
 from moorage.cli.main import build_app
+from moorage.dialects.catalog import DEFAULT_CATALOG
+from moorage.dialects.gang_objects import GangObject
+from moorage.dialects.instances.objects import Instance
 from moorage.model.errors import InvalidInput
+from moorage.replay.timed.pruning import Pruner
 from tests.support.manifests import container, grant, node, pod
 from tests.support.timelines import figures, row, write_pods
+from tests.support.volumes import bound, mounts
 
 
 def running(name, device, *, owner="ReplicaSet", **fields):
@@ -98,3 +104,24 @@ def test_a_saved_snapshot_has_no_secrets_and_replays_as_the_cluster_does(live, t
     result = figures("--snapshot", path, *flags)
     assert result == figures("--kubeconfig", kubeconfig, *flags)
     assert (result["allocationPercent"], result["waits"]) == (62.5, {"under 1": (1, 0, 0, 0), "1": (1, 60, 60, 1)})
+
+
+def test_a_pod_with_a_claim_starts_though_the_listing_lacks_some_kinds_of_storage(listing):
+    storage = [{"apiVersion": "v1"} | each for each in bound("data")]
+    result = figures(*listing(pod("next", 1, volumes=mounts("data")), others=storage), "--duration", 10)
+    assert result["waits"] == {"1": (1, 0, 0, 0)}
+
+
+def pruned(kind, manifest):
+    return Pruner(DEFAULT_CATALOG).prune(msgspec.json.decode(json.dumps(manifest), type=kind))
+
+
+def test_an_instance_is_saved_without_what_its_engine_said():
+    spec = {"model": "m", "pods": 2}
+    secrets = {"spec": spec, "status": {"lastFailure": "hunter2"}}
+    assert pruned(Instance, {"metadata": {}} | secrets) == {"metadata": {}, "spec": spec, "status": {}}
+
+
+def test_a_bundle_is_saved_with_its_whole_selector():
+    group = {"metadata": {}, "spec": {"bundles": [{"labelSelector": {"env": "prod"}}]}}
+    assert pruned(GangObject, group) == group

@@ -14,7 +14,7 @@ from moorage.dialects import objects
 from moorage.dialects.catalog import Catalog
 from moorage.dialects.storage.sources import read_mounts
 
-_UNREAD_FIELDS = frozenset({"env", "message", "podIP", "resourceVersion"})
+_UNREAD_FIELDS = frozenset({"env", "lastFailure", "message", "podIP", "resourceVersion"})
 _READ_DOMAINS = ("moorage.dev", "hami.io", "volcano.sh", "k8s.io", "x-k8s.io", "kubernetes.io")
 _UNREAD_DOMAINS = ("kubectl.kubernetes.io", "kubernetes.io")  # They hold whole manifests, and command lines.
 
@@ -37,7 +37,7 @@ class Pruner:
         return list(map(self.prune, value)) if isinstance(value, list | tuple) else value
 
     def _field(self, name: str, value: Any) -> Any:
-        if name in ("labels", "matchLabels", "nodeSelector") and isinstance(value, dict):
+        if name in ("labels", "labelSelector", "matchLabels", "nodeSelector") and isinstance(value, dict):
             return value  # Their keys are the user's, and one may well be "env".
         if name == "annotations" and isinstance(value, dict):
             return {key: text for key, text in value.items() if self._is_read(key)}

@@ -94,7 +94,9 @@ class _Simulation(Outlet):
             Feed(NODES, objects.Node, cluster.apply_node, cluster.remove_node, cluster.unreadable_node),
             Feed(PODS, objects.Pod, cluster.apply_pod, cluster.remove_pod, cluster.unreadable_pod),
         )
-        feed_stored([*self._decider.feeds(), *unreadable], {**_INSTALLED, **scenario.others})
+        # Every cluster has the kinds of storage, so one that a file lacks has no objects, and is not forbidden.
+        storage = {str(feed.resource): () for feed in cluster.storage.feeds()}
+        feed_stored([*self._decider.feeds(), *unreadable], {**_INSTALLED, **storage, **scenario.others})
         self._disruptions = Disruptions(scenario.others.get(str(BUDGETS), ()), cluster.occupants.budgets)
         self._decider.mover.effects = _Moves(self._decider.mover, self._writes, partial(self._evict, moved=True))
         self._decider.preemptor.on_news = partial(self._writes.append, self._preempt)
