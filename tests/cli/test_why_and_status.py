@@ -31,7 +31,7 @@ def cluster(live):
 def test_why_counts_nodes_by_reason_and_names_the_nearest_miss(cluster):
     text = cluster.moorage("why", "big", "-n", "default").stdout
     assert text.startswith("default/big is waiting: 0 of 4 nodes fit.")
-    assert text.endswith("Nearest miss: node-12 lacks 2,048 MiB on its roomiest GPU.\n")
+    assert "Nearest miss: node-12 lacks 2,048 MiB on its roomiest GPU.\n\nWhat would help:" in text
     answer = json.loads(cluster.moorage("why", "big", "-o", "json").stdout)
     assert {reason["reason"]: reason["nodes"] for reason in answer["reasons"]} == {
         "short of GPU memory": 1,

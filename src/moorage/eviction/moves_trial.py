@@ -25,7 +25,7 @@ class Want:
 
     problem: Problem
     account: Account
-    excess: Callable[[Account, Sequence[Booking]], Excess | None]  # The quota that these places would pass, if any.
+    excess: Callable[[Sequence[tuple[Account, Booking]]], Excess | None]  # A limit that these would pass together.
     is_gang: bool = False
 
 
@@ -74,13 +74,15 @@ def try_moves(
             places = _places(ledger, planner, want, list(before))
         if not places:
             return Failure("it would not fit after these moves")
-        if excess := want.excess(want.account, places):
+        charges = [(want.account, place) for place in places]
+        if excess := want.excess(charges):
             return Failure(f"it would be {excess}")
         for place in places:
             book(place)
         moves = []
         for traveller in travellers:
             pod, request = traveller
+            excess = None
             for place in destinations(traveller):
                 node, was = ledger.nodes[place.node], before.get(place.node)
                 if (
@@ -88,13 +90,18 @@ def try_moves(
                     and has_room(node, place)
                     and (not was or has_room(was, place, pod.uid))
                 ):
-                    if (account := sources[pod.uid].account) and want.excess(account, [place]):
-                        continue  # A device of another model may count differently.
+                    if account := sources[pod.uid].account:
+                        if excess := want.excess([*charges, (account, place)]):
+                            continue  # A device of another model may count differently.
+                        charges.append((account, place))
                     book(place)
                     moves.append(Move(pod, request, sources[pod.uid], place))
                     break
             else:
-                return Failure(f"there is no room for pod {pod.namespace}/{pod.name} to go to", pod)
+                title = f"pod {pod.namespace}/{pod.name}"
+                if excess:
+                    return Failure(f"the replacement of {title} would be {excess}", pod)
+                return Failure(f"there is no room for {title} to go to", pod)
     # The replacements may be placed first, and the newcomer's own rules may mind where they are.
     with ledger.without(sources), _booking(ledger) as book:
         for move in moves:

@@ -84,9 +84,14 @@ class Holds:
         if heirs := self._by_node.get(node):
             self.ripe |= heirs
 
+    def yields_to(self, heir: Heir, priority: int) -> bool:
+        """Whether other work of this priority may use the heir's room."""
+        return self.by_heir[heir].priority < priority
+
     def open_to(self, priority: int, heir: Heir = "") -> list[Heir]:
         """The holds whose room this work may use: its own, and those of a lower priority."""
-        return [other for other, hold in self.by_heir.items() if hold.priority < priority or other == heir]
+        lower = (other for other, hold in self.by_heir.items() if hold.priority < priority or other == heir)
+        return [other for other in lower if other == heir or self.yields_to(other, priority)]
 
     @contextmanager
     def lifted(self, heirs: Sequence[Heir]) -> Iterator[None]:

@@ -43,7 +43,7 @@ class Books:
 
     def committed(self, but: Heir = "") -> Tally:
         """With the room that pods were evicted for, so that nothing uses up the limit before its heir starts."""
-        held = self._held(heir for heir in self._holds.by_heir if heir != but and heir in self._demand)
+        held = self._held(heir for heir in self._holds.by_heir if heir != but)
         return self.usage.used + held if held else self.usage.used
 
     def limits(self, heir: Heir) -> Limits:

@@ -1,13 +1,9 @@
 """Holds that other queues' priorities cannot take."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from moorage.model.quotas import Account
-from moorage.model.requests import Booking
 from moorage.placement.holds import Heir, Holds
 from moorage.placement.ledger import Ledger
-
-_ABOVE_EVERY_PRIORITY = 2**31
 
 
 class QueuedHolds(Holds):
@@ -17,16 +13,8 @@ class QueuedHolds(Holds):
         super().__init__(ledger, room_freed)
         self._is_queued = is_queued
 
-    def put(
-        self,
-        heir: Heir,
-        title: str,
-        priority: int,
-        account: Account,
-        bookings: Sequence[Booking],
-        *,
-        tentative: bool = False,
-    ) -> None:
-        if not tentative and self._is_queued(heir) and any(place.grants or place.unnamed for place in bookings):
-            priority = _ABOVE_EVERY_PRIORITY
-        super().put(heir, title, priority, account, bookings, tentative=tentative)
+    def yields_to(self, heir: Heir, priority: int) -> bool:
+        """Judged afresh each time, since a new leader restores holds before it knows what waits in a queue."""
+        hold = self.by_heir[heir]
+        has_devices = any(place.grants or place.unnamed for place in hold.bookings.values())
+        return super().yields_to(heir, priority) and (hold.tentative or not (has_devices and self._is_queued(heir)))

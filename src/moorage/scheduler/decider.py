@@ -67,10 +67,11 @@ class Decider(Listener):
         if self._members_to_bind:
             self._outlet.bind(*self._members_to_bind.popleft())
             return True
-        if self._holds.ripe:
+        line = self.lines.next_line()
+        if self._holds.ripe and not (line and self._goes_before_held_room(line)):
             self._offer_held_room()
             return True
-        gang, line = self._keeper.first_due(), self.lines.next_line()
+        gang = self._keeper.first_due()
         if gang and (not line or gang.urgent or self._keeper.precedence(gang) < self.lines.precedence(line)):
             return gang
         if line:
@@ -108,7 +109,11 @@ class Decider(Listener):
             self.lines.remove(pod)
             self._admission.forget(pod)
             self._outlet.tell(pod, pod.need)
-        elif self._admission.admit(pod, pod.need):
+            return
+        # First, since a moved pod's replacement takes over its part of a limit together with its destination.
+        for remedy in self._remedies:
+            remedy.pod_pending(pod)
+        if self._admission.admit(pod, pod.need):
             self._enqueue(pod, pod.need)
 
     def pod_left(self, pod: PendingPod) -> None:
@@ -135,8 +140,6 @@ class Decider(Listener):
 
     def _enqueue(self, pod: PendingPod, need: Request) -> None:
         self._outlet.untell(pod)
-        for remedy in self._remedies:
-            remedy.pod_pending(pod)
         if pod.ref.uid in self._holds.by_heir:
             self._holds.ripe[pod.ref.uid] = None
         line = self.lines.add(pod, need, self.cluster.queues.queue_of(pod.account))
@@ -156,6 +159,14 @@ class Decider(Listener):
         self._outlet.line_parked(line)
         for remedy in self._remedies:
             remedy.line_stuck(line)
+
+    def _goes_before_held_room(self, line: Line) -> bool:
+        """Or else an heir could start in room that a higher priority waits for, only to be preempted."""
+        heir = next(iter(self._holds.ripe))
+        pod = self.cluster.pending.get(heir) if isinstance(heir, str) else None
+        if not (self._holds.yields_to(heir, line.first().priority) and pod and (own := self.lines.line_of(pod))):
+            return False
+        return self.lines.precedence(line) <= self.lines.precedence(own)
 
     def _offer_held_room(self) -> None:
         heir = next(iter(self._holds.ripe))

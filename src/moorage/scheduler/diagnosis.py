@@ -16,6 +16,7 @@ from moorage.kube.resources import PODS
 from moorage.model.gangs import State
 from moorage.placement.reasons import Reason, explain
 from moorage.placement.steps import finish
+from moorage.scheduler import held_room
 from moorage.scheduler.advice import Advice
 from moorage.scheduler.cluster import PendingPod
 from moorage.scheduler.gangs.verdicts import waiting_of
@@ -92,7 +93,10 @@ async def diagnose(client: Client, namespace: str, name: str, settings: Settings
         return _diagnose_member(snapshot, pending, *found)
     if excess := cluster.ledger.quotas.least_excess(pending.account, pending.need):
         return Diagnosis(pod=title, state="over-quota", summary=f"is waiting: {excess}.")
+    held = held_room.as_written(cluster, [pending.ref.uid])
     if why := obstacle(cluster, pending):
+        if held:
+            return Diagnosis(pod=title, state="over-quota", summary=f"is {held}")
         advice = what_would_help(snapshot, pending)
         return Diagnosis(pod=title, state="over-quota", summary=f"is waiting: {why}.", advice=advice)
     snapshot.plan_gangs(up_to=pending.order)
@@ -100,7 +104,7 @@ async def diagnose(client: Client, namespace: str, name: str, settings: Settings
         cluster.holds.drop(heir)
     explanation = finish(explain(cluster.ledger, pending.need))
     if not explanation.fitting:
-        summary = f"is waiting: 0 of {explanation.nodes:,} nodes fit."
+        summary = f"is {held}" if held else f"is waiting: 0 of {explanation.nodes:,} nodes fit."
     elif pending.shown and pending.shown.reason == writes.QUOTA_EXCEEDED:
         return Diagnosis(pod=title, state="over-quota", summary=f"is waiting: {pending.shown.message}")
     elif pending.shown and pending.shown.reason == writes.SCHEDULER_ERROR:
@@ -115,7 +119,7 @@ async def diagnose(client: Client, namespace: str, name: str, settings: Settings
         fitting_nodes=explanation.fitting,
         reasons=explanation.reasons,
         nearest_miss=explanation.reasons[0].example if explanation.reasons and not explanation.fitting else None,
-        advice=() if explanation.fitting else what_would_help(snapshot, pending),
+        advice=() if explanation.fitting or held else what_would_help(snapshot, pending),
     )
 
 
@@ -126,13 +130,16 @@ async def diagnose_gang(client: Client, namespace: str, name: str, settings: Set
         raise KubeError(f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs.")
     view = gang_view(gang, snapshot.cluster.ledger)
     snapshot.plan_gangs(up_to=gang.order)
-    if gang.verdict.obstacle:
+    if held := gang.verdict.obstacle and held_room.as_written(snapshot.cluster, gang.members):
+        summary = f"is {held}"
+    elif gang.verdict.obstacle:
         summary = f"{gang.verdict.message.rstrip('.')}."
     elif view.state is State.CREATED:
         summary = f"is whole, on {len(view.nodes):,} node{'s' * (len(view.nodes) != 1)}."
     else:
         summary = f"fits and {_AWAITS_ITS_TURN}"
-    view, advice = replace(view, message=gang.verdict.message), what_would_help(snapshot, gang) if gang.problems else ()
+    advice = what_would_help(snapshot, gang) if gang.problems and not held else ()
+    view = replace(view, message=gang.verdict.message)
     return GangDiagnosis(summary=f"{gang.title} {summary}", gang=view, advice=advice)
 
 
@@ -156,7 +163,9 @@ def _diagnose_member(snapshot: Snapshot, pod: PendingPod, gang: Gang, member: Me
         summary = f"fits, but {refused}" if refused else f"fits with {gang.title} and {_AWAITS_ITS_TURN}"
         return Diagnosis(pod=title, state="fits", summary=summary, gang=view)
     diagnosis = Diagnosis(pod=title, state=_STATES[waiting.reason], summary=f"is waiting: {waiting.message}", gang=view)
-    if gang.problems:
+    if held := held_room.as_written(cluster, gang.members):
+        diagnosis.summary = f"is {held}"
+    elif gang.problems:
         diagnosis.advice = what_would_help(snapshot, gang)
     if waiting.reason == writes.UNSCHEDULABLE and member.request and not gang.group_uid:
         if cluster.keeper.claim.gang is gang:

@@ -6,15 +6,17 @@ nothing.
 """
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from moorage.dialects import writes
 from moorage.dialects.writes import Waiting
+from moorage.gangs.gang import Gang, Key
 from moorage.kube.clock import Clock
-from moorage.placement.ledger import Ledger
 from moorage.placement.reasons import Explanation, explain
-from moorage.scheduler.cluster import PendingPod
+from moorage.scheduler import held_room
+from moorage.scheduler.cluster import Cluster, PendingPod
 from moorage.scheduler.lines import Line, Lines
 from moorage.scheduler.pacing import run_steps
 from moorage.scheduler.reporter import Reporter
@@ -32,8 +34,12 @@ class _Finding:
 
 
 class Explainer:
-    def __init__(self, ledger: Ledger, lines: Lines, reporter: Reporter, clock: Clock) -> None:
-        self._ledger = ledger
+    def __init__(
+        self, cluster: Cluster, lines: Lines, reporter: Reporter, clock: Clock, tell_gang: Callable[[Gang], None]
+    ) -> None:
+        self._ledger, self._holds, self._keeper = cluster.ledger, cluster.holds, cluster.keeper
+        self._tell_gang = tell_gang
+        self._gang_heirs: set[tuple[Key, Waiting | None]] = set()
         self._lines = lines
         self._reporter = reporter
         self._clock = clock
@@ -66,11 +72,23 @@ class Explainer:
         """Keep the reasons true as the cluster changes."""
         while True:
             await self._clock.sleep(_REVIEW_SECONDS)
+            self._review_gang_heirs()
             for line in list(self._lines.parked.values()):
                 await self._reporter.give_way_to_binds()
                 started = self._clock.monotonic()
                 await self._tell(line, list(line.pods.values()))
                 await self._clock.sleep(_REST_PER_REVIEW_SECOND * (self._clock.monotonic() - started))
+
+    def _review_gang_heirs(self) -> None:
+        """A gang's verdict does not change when room is held for it, or when that ends."""
+        keys = (heir for heir in self._holds.by_heir if isinstance(heir, tuple))
+        before, self._gang_heirs = (
+            self._gang_heirs,
+            {(key, held_room.waiting_for_room(self._holds, key)) for key in keys},
+        )
+        for key, _ in before ^ self._gang_heirs:
+            if gang := self._keeper.gangs.get(key):
+                self._tell_gang(gang)
 
     async def _tell(self, line: Line, pods: list[PendingPod]) -> None:
         if not self._lines.is_parked(line):
@@ -84,8 +102,12 @@ class Explainer:
         causes = {reason.reason for reason in explanation.reasons}
         for pod in pods:
             headline = self._headline_of(pod)
-            outdated = not headline or settled or (causes and headline not in causes)
-            if outdated and headline != explanation.headline and pod.order in line.pods:
+            outdated = headline in ("", held_room.HEADLINE) or settled or (causes and headline not in causes)
+            if pod.order not in line.pods:
+                continue
+            if held := held_room.waiting_for_room(self._holds, pod.ref.uid):
+                self._reporter.report(pod, held)
+            elif outdated and headline != explanation.headline:
                 self._reporter.report(pod, waiting)
 
     async def _find(self, line: Line) -> _Finding:

@@ -25,7 +25,7 @@ class Remedy:
         """An attempt to plan it found no room."""
 
     def pod_pending(self, pod: PendingPod) -> None:
-        """A pod outside any gang is about to join a line."""
+        """A pod outside any gang is about to be admitted to a line, or held back."""
 
     def pod_left(self, pod: PendingPod) -> None:
         """It has been placed or deleted, or has joined a gang."""

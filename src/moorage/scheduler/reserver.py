@@ -230,7 +230,8 @@ class Reserver(Remedy):
 
     def _may_have(self, pod: PendingPod, booking: Booking) -> bool:
         cluster, uid = self._cluster, pod.ref.uid
-        return not (excess_over_limits(cluster, uid, pod.account, [booking]) or cluster.queues.hinders_an_owner(uid))
+        excess = excess_over_limits(cluster, uid, [(pod.account, booking)])
+        return not (excess or cluster.queues.hinders_an_owner(uid))
 
     def _keep(self, pod: PendingPod, place: _Place) -> None:
         self._places[pod] = place

@@ -62,10 +62,10 @@ class Term(Outlet):
         self.healer = Healer(client, self.cluster, self.events, metrics, settings)
         self._settings = settings
         self._deciding = asyncio.Lock()
-        self._explainer = Explainer(self.engine.ledger, decider.lines, self._reporter, client.clock)
         self._refusals: Counter[str] = Counter()  # Of binds, by pod uid.
         self._tasks = asyncio.TaskGroup()
         self._gangs = GangService(client, self.cluster, self._reporter, settings.names[0])
+        self._explainer = Explainer(self.cluster, decider.lines, self._reporter, client.clock, self._gangs.changed)
         self._services = (
             self._reporter,
             self._gangs,

@@ -88,6 +88,7 @@ def test_guarantees_are_safe_limits_hold_and_the_cluster_settles(seed):
     evictions = len(contest.evictions)
     contest.settle(quiet_seconds=20)
     assert len(contest.evictions) == evictions
+    assert all(hold.tentative for hold in contest.cluster.holds.by_heir.values())
 
 
 @pytest.mark.parametrize("seed", SEEDS)

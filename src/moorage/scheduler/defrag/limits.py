@@ -9,9 +9,11 @@ from moorage.placement.quotas import Excess, usage_of
 from moorage.scheduler.cluster import Cluster
 
 
-def excess_over_limits(cluster: Cluster, heir: Heir, account: Account, places: Sequence[Booking]) -> Excess | None:
-    """The namespace's quota or the queue's limit that these places would pass."""
-    usages = ((account, usage_of(place.grants)) for place in places)
+def excess_over_limits(cluster: Cluster, heir: Heir, places: Sequence[tuple[Account, Booking]]) -> Excess | None:
+    """A namespace's quota or a queue's limit that these places would pass together."""
     quotas = cluster.ledger.quotas
-    excess = quotas.excess(account.namespace, usages) if account.namespace in quotas.by_namespace else None
-    return excess or cluster.queues.excess(heir, [(account, place) for place in places])
+    for namespace in sorted({account.namespace for account, _ in places} & quotas.by_namespace.keys()):
+        usages = [(account, usage_of(place.grants)) for account, place in places if account.namespace == namespace]
+        if excess := quotas.excess(namespace, usages):
+            return excess
+    return cluster.queues.excess(heir, places)

@@ -2,6 +2,7 @@
 
 from moorage.dialects import objects
 from moorage.dialects.disruption import MOVABLE
+from moorage.dialects.quotas import account_of
 from moorage.model.occupants import Occupant
 from moorage.model.requests import Request
 from moorage.scheduler.cluster import Cluster
@@ -37,6 +38,9 @@ class Movables:
             return "has no controller that would replace it elsewhere"
         if cluster.roster.find(pod.uid):
             return "is in a gang or placement group"
+        manifest = self.manifests.get(pod.uid) if cluster.queues else None
+        if manifest and (refusal := cluster.queues.refusal(account_of(manifest))):
+            return f"would not be replaced, because {refusal.rstrip('.')}"
         return "" if pod.movable else NOT_ALLOWED
 
     def request_of(self, pod: Occupant) -> Request | None:

@@ -101,6 +101,8 @@ class Mover(Remedy):
         """A replacement takes over its destination before it joins a line."""
         if not self._moving or not isinstance(pod.need, Request) or not self._cluster.is_waiting(pod):
             return
+        if self._cluster.ledger.quotas.least_excess(pod.account, pod.need):
+            return  # Its forerunner may still count, and work that a quota holds back loses its hold.
         uid = pod.ref.uid
         if uid in self._holds.by_heir or (occupant := self._occupants.by_uid.get(uid)) is None:
             return

@@ -118,7 +118,7 @@ class Extender:
         if uid not in self._last_failure:
             engine.observe(request)
         choice = Choice(None)
-        choose = partial(choose_among, engine, quotas, pod.account, request, queues=self._cluster.queues)
+        choose = partial(choose_among, engine, quotas, pod.account, request, queues=self._cluster.queues, uid=uid)
         if stuck := term.dispatcher.locks.stuck_nodes():
             unlocked = [name for name in names if name not in stuck]
             choice = yield from choose(unlocked)

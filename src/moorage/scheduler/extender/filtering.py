@@ -39,6 +39,7 @@ def choose_among(
     request: Request,
     names: Sequence[str],
     queues: Register | None = None,
+    uid: str = "",
 ) -> Steps[Choice]:
     """Books nothing. There is no pause between finding a booking and returning it."""
     ledger, narrowed = engine.ledger, request
@@ -48,7 +49,7 @@ def choose_among(
 
     def excess_of(booking: Booking) -> Excess | None:
         over_quota = quotas.excess(account.namespace, [(account, usage_of(booking.grants))])
-        return over_quota or (queues.excess("", [(account, booking)]) if queues else None)
+        return over_quota or (queues.excess(uid, [(account, booking)]) if queues else None)
 
     # Sorted, since the first row wins a tie and kube-scheduler's order changes from call to call.
     rows = np.sort(np.array([book.row for book in map(ledger.nodes.get, names) if book], np.intp))

@@ -12,6 +12,7 @@ from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.gangs.creators import Creators
 from moorage.scheduler.gangs.verdicts import same_cause, waiting_of
 from moorage.scheduler.gangs.writer import Writer
+from moorage.scheduler.held_room import waiting_for_room
 from moorage.scheduler.reporter import Reporter
 
 log = logging.getLogger(__name__)
@@ -66,10 +67,13 @@ class GangService:
             self._has_untold.clear()
             untold, self._untold = self._untold, {}
             for gang in untold:
+                held = waiting_for_room(self._cluster.holds, gang.key)
                 for member in gang.members.values():
                     # A pod that cannot be placed as written is told so by the term.
                     pod = None if member.node or not member.request else self._cluster.pending.get(member.uid)
                     waiting = pod and waiting_of(gang, member)
+                    if held and waiting and waiting.reason == held.reason:
+                        waiting = held
                     if pod and waiting and not same_cause(self._reporter.latest(pod), waiting):
                         self._reporter.report(pod, waiting)
 

@@ -25,7 +25,7 @@ from moorage.scheduler.preemption.docket import Case, Docket
 from moorage.scheduler.preemption.nominees import Nominees
 from moorage.scheduler.preemption.promises import Promise, Promises, requests_of
 from moorage.scheduler.preemption.search import Search
-from moorage.scheduler.preemption.terms import Waiter, claimant_of, heir_of, may_preempt, title_of
+from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter, claimant_of, heir_of, may_preempt, title_of
 from moorage.scheduler.remedy import Remedy
 from moorage.scheduler.settings import Settings
 
@@ -73,6 +73,26 @@ class Preemptor(Remedy):
 
     def has_budget(self, pod: Occupant) -> bool:
         return bool(self._cluster.occupants.budgets.covering(pod))
+
+    def is_helped(self, waiter: Waiter) -> bool:
+        """Whether room is being made for it already, by any remedy."""
+        heir = heir_of(waiter)
+        hold = self._cluster.holds.by_heir.get(heir)
+        return bool(hold and not hold.tentative) or heir in self._unsettled
+
+    def act(self, terms: PreemptionTerms, clearance: Clearance) -> None:
+        """Doom the victims, and hold their room for the waiter whose terms these are."""
+        victims, gangs = terms.victims(clearance.loss), terms.gangs_ended_by(clearance.loss)
+        for pod in victims:
+            self._cluster.occupants.doom(pod)
+        promise = self._promises.make(terms.waiter, clearance.places)
+        if self._search:
+            self._search.look_at(sorted(clearance.loss.keys))
+        if victims:
+            self._unsettled.add(heir_of(terms.waiter))
+            self.preemptions.append(Preemption(promise, tuple(victims), tuple(gangs)))
+            self.on_news()
+        self._stirred()
 
     def begin(self, preemption: Preemption) -> bool:
         """Whether its victims are to be evicted now. If they are no longer in anyone's way, they are spared."""
@@ -171,7 +191,7 @@ class Preemptor(Remedy):
                 if claimant != last or not self._search:
                     self._search, last = Search(cluster, self._planner, waiter, claimant), claimant
                 if clearance := (yield from self._find(self._search, waiter, case)):
-                    self._act(self._search, waiter, clearance)
+                    self.act(self._search.terms, clearance)
                 elif self._wants_room(waiter, case):
                     hopeless.add(claimant)
                     again = True
@@ -183,9 +203,7 @@ class Preemptor(Remedy):
             self._docket.file(case, pause=pause)
 
     def _wants_room(self, waiter: Waiter, case: Case) -> bool:
-        heir = heir_of(waiter)
-        hold = self._cluster.holds.by_heir.get(heir)
-        if (hold and not hold.tentative) or heir in self._unsettled or not self._docket.is_stuck(case):
+        if self.is_helped(waiter) or not self._docket.is_stuck(case):
             return False
         return (isinstance(waiter, Gang) or self._lines.line_of(waiter) is case) and may_preempt(self._cluster, waiter)
 
@@ -202,18 +220,6 @@ class Preemptor(Remedy):
             yield
         self._search = None
         return None
-
-    def _act(self, search: Search, waiter: Waiter, clearance: Clearance) -> None:
-        victims, gangs = search.terms.victims(clearance.loss), search.terms.gangs_ended_by(clearance.loss)
-        promise = self._promises.make(waiter, clearance.places)
-        for pod in victims:
-            self._cluster.occupants.doom(pod)
-        search.look_at(sorted(clearance.loss.keys))
-        if victims:
-            self._unsettled.add(heir_of(waiter))
-            self.preemptions.append(Preemption(promise, tuple(victims), tuple(gangs)))
-            self.on_news()
-        self._stirred()
 
     def _mark_members(self, pods: Collection[Occupant], gang: Gang, *, evicted: bool) -> None:
         for pod in pods:
@@ -255,7 +261,9 @@ class Preemptor(Remedy):
         self._nominees.forget(uid)
         if found:
             self._resume_gang(found[0])
-        elif self._lines.line_of(pod):
+        elif (
+            self._lines.line_of(pod) or uid in cluster.queues.demand
+        ):  # A limit keeps it out until its victims have gone.
             self._promises.resume(pod, [cluster.occupants.by_uid[uid].nominee])
         if uid not in self._nominated:
             self._nominate(uid, "")

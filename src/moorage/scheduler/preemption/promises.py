@@ -25,6 +25,7 @@ class Promise:
     hold: Hold
     nominees: dict[str, str]  # By uid.
     awaited_at: float  # When something was last seen leaving its room.
+    under_limit: frozenset[str]  # Leaving pods, on any node, that may count against a limit which keeps it out.
 
 
 def requests_of(waiter: Waiter) -> tuple[Request, ...]:
@@ -53,7 +54,9 @@ class Promises:
         old = self.by_heir.get(heir)
         for uid, node in (dict.fromkeys(old.nominees if old else (), "") | nominees).items():
             self._nominate(uid, node)
-        promise = Promise(waiter, requests_of(waiter), self._holds.by_heir[heir], nominees, self._cluster.now())
+        cluster, wish = self._cluster, self._cluster.queues.demand.of(heir)
+        under_limit = frozenset(cluster.occupants.leaving if wish and cluster.queues.barred(heir, wish) else ())
+        promise = Promise(waiter, requests_of(waiter), self._holds.by_heir[heir], nominees, cluster.now(), under_limit)
         self.by_heir[heir] = promise
         return promise
 
@@ -95,7 +98,8 @@ class Promises:
             if node not in ledger.nodes or not ledger.could_admit(request)[ledger.nodes[node].row]:
                 return f"it can no longer use {node}"
         going = self._going(terms, promise.hold.nodes) - held.keys()
-        if any(key in cluster.occupants.leaving for key in going):
+        awaited = going | {uid for uid in promise.under_limit if terms.toll(uid) == FREE}
+        if not awaited.isdisjoint(cluster.occupants.leaving):
             promise.awaited_at = now
         elif now > promise.awaited_at + UNUSED_SECONDS:
             return "it has not taken it"

@@ -138,7 +138,7 @@ class PreemptionTerms(Terms):
     def _outranks(self, key: str) -> bool:
         if (heir := self._cluster.holds.heir_of.get(key)) is None:
             return self._takes_claim
-        return heir == heir_of(self.waiter) or self._cluster.holds.by_heir[heir].priority < self._claimant.priority
+        return heir == heir_of(self.waiter) or self._cluster.holds.yields_to(heir, self._claimant.priority)
 
     def _gang_of(self, key: str) -> Gang | None:
         """Of a member or a seat."""

@@ -162,3 +162,5 @@ class Admission:
             self._cluster.holds.drop(uid)
         self.rationing.hold(pod, need, by_size=by_size)
         self._outlet.tell(pod, waiting)
+        if uid in self._queues.demand:  # Evictions may bring it under its limit.
+            self._outlet.stirred()

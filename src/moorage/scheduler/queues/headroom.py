@@ -21,8 +21,8 @@ from moorage.placement.quotas import barring
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner
 from moorage.scheduler.cluster import Cluster
-from moorage.scheduler.preemption.preemptor import Preemption, Preemptor
-from moorage.scheduler.preemption.promises import Promises, requests_of
+from moorage.scheduler.preemption.preemptor import Preemptor
+from moorage.scheduler.preemption.promises import requests_of
 from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter, claimant_of, heir_of, may_preempt
 from moorage.scheduler.queues.admission import Admission
 from moorage.scheduler.remedy import Remedy
@@ -40,7 +40,6 @@ class Headroom(Remedy):
         self._admission = admission
         self._preemptor = preemptor
         self._enabled = enabled
-        self._promises = Promises(cluster, lambda _uid, _node: None)
         self._steps: Steps[None] | None = None
         self._due_at = self._rests_until = -math.inf
         self._version = 0
@@ -48,7 +47,7 @@ class Headroom(Remedy):
     def due_at(self) -> float:
         if self._steps:
             return -math.inf
-        if not (self._promises.by_heir or (self._enabled and self._queues and self._admission.limits_bind)):
+        if not (self._enabled and self._queues and self._admission.limits_bind):
             return math.inf
         return self._due_at if self._version == self._queues.version else self._rests_until
 
@@ -65,12 +64,9 @@ class Headroom(Remedy):
     def _round(self) -> Steps[None]:
         cluster, started = self._cluster, self._cluster.now()
         self._version, self._due_at, self._rests_until = self._queues.version, started + _RETRY_SECONDS, started + 1
-        for promise in list(self._promises.by_heir.values()):
-            self._promises.review(promise)
-        for waiters in self._admission.limited() if self._enabled and self._queues else ():
+        for waiters in self._admission.limited():
             for waiter in waiters:
-                hold = cluster.holds.by_heir.get(heir_of(waiter))
-                if not (hold and not hold.tentative) and not (yield from self._help(waiter)):
+                if not self._preemptor.is_helped(waiter) and not (yield from self._help(waiter)):
                     break
         self._rests_until += _REST_PER_SECOND * (cluster.now() - started)
         self._due_at = max(self._due_at, self._rests_until)
@@ -85,19 +81,12 @@ class Headroom(Remedy):
         search = LimitSearch(cluster, waiter, claimant)
         if not (clearance := (yield from search.run(lambda: self._waits(waiter)))):
             return False
-        victims, gangs = search.terms.victims(clearance.loss), search.terms.gangs_ended_by(clearance.loss)
-        promise = self._promises.make(waiter, clearance.places)
-        for pod in victims:
-            cluster.occupants.doom(pod)
-        if victims:
-            self._preemptor.preemptions.append(Preemption(promise, tuple(victims), tuple(gangs)))
-            self._preemptor.on_news()
+        self._preemptor.act(search.terms, clearance)
         return True
 
     def _waits(self, waiter: Waiter) -> bool:
-        hold = self._cluster.holds.by_heir.get(heir := heir_of(waiter))
-        wanted = bool(self._queues and requests_of(waiter)) and heir in self._queues.demand
-        return wanted and not (hold and not hold.tentative) and not (isinstance(waiter, Gang) and waiter.optional)
+        wanted = bool(self._queues and requests_of(waiter)) and heir_of(waiter) in self._queues.demand
+        return wanted and not self._preemptor.is_helped(waiter) and not (isinstance(waiter, Gang) and waiter.optional)
 
 
 class _RoomTerms(PreemptionTerms):
