@@ -14,7 +14,7 @@ from moorage.gangs.gang import Gang, Key
 from moorage.gangs.status import status_of
 from moorage.kube.client import Client
 from moorage.kube.decoding import Metadata
-from moorage.kube.errors import ApiError, BadConfig, Conflict, NotFound, Unreachable
+from moorage.kube.errors import ApiError, BadConfig, Conflict, KubeError, NotFound, Unreachable
 from moorage.kube.resources import GANGS, Ref
 from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.gangs.records import Record
@@ -133,7 +133,11 @@ class Writer:
         if record.status != replace(status, attempts=record.status.attempts if record.status else 0):
             namespace, name = gang.key
             body = status_body(name, record.uid, record.version, status)
-            answer = await self._client.replace(GANGS, name, body, namespace=namespace, subresource="status")
+            try:
+                answer = await self._client.replace(GANGS, name, body, namespace=namespace, subresource="status")
+            except KubeError:
+                record.status = None  # It may have landed, so even a return to the old status must be written.
+                raise
             record.version, record.status = msgspec.json.decode(answer, type=_Written).metadata.resource_version, status
         if self._cluster.records.stored.get(gang.key) is record:
             self._cluster.keeper.saved(gang, revision)
