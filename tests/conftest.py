@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from moorage.sandbox.binaries import find_binaries
@@ -29,3 +31,10 @@ def live(control_plane):
 def gang_crd(control_plane):
     """Installs the Gang CRD on the shared control plane, where it stays for all later tests."""
     LiveCluster(control_plane).install_crds()
+
+
+@pytest.fixture(autouse=True)
+def logging_restored():
+    """Commands that answer a question silence the log, and some tests run them in this process."""
+    yield
+    logging.disable(logging.NOTSET)

@@ -190,7 +190,7 @@ class FakeApi:
         if request.method == "GET":
             return old
         if subresource == "eviction":
-            return self._evict(key, old, body.get("deleteOptions") or {})
+            return self._evict(kind, key, old, body.get("deleteOptions") or {})
         if request.method == "DELETE":
             return self._delete(kind, key, old, body or {})
         if request.content_type == "application/json-patch+json":
@@ -206,7 +206,7 @@ class FakeApi:
         new = {field: value for field, value in (new | {kept: old.get(kept)}).items() if value is not None}
         return self._commit(kind, key, new)
 
-    def _evict(self, key, pod, options):
+    def _evict(self, kind, key, pod, options):
         """Every pod counts as ready, and budgets select by matchLabels. The test plays their controller."""
         _require(options.get("preconditions", {}), pod)
         labels, dry_run = pod["metadata"].get("labels", {}).items(), options.get("dryRun")
@@ -218,7 +218,7 @@ class FakeApi:
                 if not dry_run:
                     status = {"disruptionsAllowed": allowed - 1, "disruptedPods": {key[1]: self._now()}}
                     self._commit(_kind(BUDGETS), (namespace, name), _merge(budget, {"status": status}, False))
-        return pod if dry_run else self._delete(_kind(PODS), key, pod, options)
+        return pod if dry_run else self._delete(kind, key, pod, options)
 
     def _delete(self, kind, key, old, options):
         """A running pod only starts to terminate. The test plays its kubelet, with `remove`."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.model.presence import Labels, Presence
+from moorage.model.presence import Labels, Presence, Term
 from moorage.model.requests import Booking, Request
 from moorage.placement.probes import Probe
 
@@ -44,8 +44,8 @@ class Census:
         self.namespaces: dict[str, Labels] = {}
         self.namespaces_listed = True
         self.version = 0
-        self.repelling_keys: Counter[str] = Counter()  # The topology keys of booked pods' anti-affinity.
-        self.drawing_keys: Counter[str] = Counter()  # Those of their other terms.
+        self.repelling: Counter[Term] = Counter()  # The terms of booked pods' anti-affinity.
+        self.drawing: Counter[Term] = Counter()  # Their other terms.
         self.promised: Counter[str] = Counter()  # The nodes of the seats, holds and claims that it knows.
         self.volumes: dict[str, Counter[tuple[Footing, str]]] = {}  # By id: on which nodes it is used.
         self._crowds: dict[Presence, _Crowd] = {}
@@ -76,9 +76,9 @@ class Census:
         for tally, weight in crowd.tallies:
             tally[footing, row] += sign * weight
         for term in presence.rules.anti_affinity:
-            _count(self.repelling_keys, term.key, sign)
+            _count(self.repelling, term, sign)
         for term in (*presence.rules.affinity, *presence.rules.preferred):
-            _count(self.drawing_keys, term.key, sign)
+            _count(self.drawing, term, sign)
         if crowd.places:
             self._empty_crowds.discard(presence)
         else:

@@ -34,8 +34,8 @@ class Survey:
         self.labels = labels
         self.present: Mask = table.build_ids > 0
         self.rows = len(self.present)
-        self.repelling_keys = set(census.repelling_keys)
-        self.drawing_keys = set(census.drawing_keys)
+        self.repelling = set(census.repelling)
+        self.drawing = set(census.drawing)
         self._table = table
         self._nodes = nodes
         self._sure = Footing.SEAT if for_seat else Footing.POD
@@ -51,8 +51,8 @@ class Survey:
             self._tried_volumes.setdefault(volume.id, Counter())[booking.node] += sign
         if presence := booking.presence:
             self._try(presence, row, sign, tiers=2)
-            self.repelling_keys.update(term.key for term in presence.rules.anti_affinity)
-            self.drawing_keys.update(term.key for term in (*presence.rules.affinity, *presence.rules.preferred))
+            self.repelling.update(presence.rules.anti_affinity)
+            self.drawing.update(presence.rules.affinity, presence.rules.preferred)
 
     def rely_on(self, seat: Booking, row: int) -> None:
         """Take one of the ledger's seats for a pod."""
@@ -82,7 +82,7 @@ class Survey:
             yield Verdict.POD_AFFINITY, ~self._meets_affinity(pod, tier)
         for term in rules.anti_affinity:
             yield Verdict.ANTI_AFFINITY, self.nearby(term.key, self.counts(shunned_by(term))) > 0
-        for key in self.repelling_keys:
+        for key in {term.key for term in self.repelling if pod.is_in(term.pods, self.census.namespaces, in_doubt=True)}:
             yield Verdict.REPELLED, self.nearby(key, self.counts(Repels(pod, key))) > 0
         for spread in rules.spreads:
             counted = self.counted_for(spread, rules.spreads, request.rules)

@@ -266,6 +266,10 @@ class Cluster:
         if known := self.pending.get(ref.uid):
             known.version, known.labels, known.shown = metadata.resource_version, metadata.labels, shown_on(pod)
             known.outline, known.has_seat = outline_of(pod, self.catalog), SEAT in metadata.annotations
+            if (account := account_of(pod)) != known.account and self.is_waiting(known):
+                self._listener.pod_left(known)  # It is filed under its old queue.
+                known.account, known.need = account, need
+                self.announce(known)
             self._set_need(known, need)
             return
         known = self.pending_pod(pod, need)

@@ -266,3 +266,18 @@ async def test_a_snapshot_shows_the_queues_and_says_what_binds(world):
     assert "the queue a, which allows 2 of Z1; 2 are in use, and it needs 1 or more. Raise the limit" in advice("a-2")
     assert "would be beyond both, so it waits for idle room. A guarantee of 4 would do." in advice("more-0")
     assert "the queue typo does not exist" in advice("typo-0")
+
+
+@simulated
+async def test_a_corrected_label_frees_a_waiting_pod_and_a_waiting_gang(world):
+    put(world, queue("team"))
+    members = gang("g", 2, 1)
+    for member in members:
+        member["metadata"]["labels"][LABEL] = "taem"
+    world.add(node("n", 4), *pods("taem", 1), *members)
+    await world.start()
+    for name in ("taem-0", "g-0", "g-1"):
+        await world.waiting(name, "taem")
+    for name in ("taem-0", "g-0", "g-1"):
+        world.edit(PODS, name, "metadata", labels=world.api.get(PODS, name)["metadata"]["labels"] | {LABEL: "team"})
+    await world.until(lambda: len(world.placements()) == 3)

@@ -87,6 +87,11 @@ class Roster:
         if old is None or (old.labels, old.annotations) != (metadata.labels, metadata.annotations):
             self._depend(entry, owners)
             self._declare(entry)
+            if not entry.member.node and (account := account_of(pod)) != entry.member.account:
+                entry.member.account = account
+                if entry.gang:
+                    entry.gang.problems = []  # So that it is judged afresh.
+                self._touch(entry)
         if pod.spec.node_name:
             self._see_bound(entry, pod.spec.node_name, succeeded=succeeded)
 
