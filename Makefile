@@ -5,14 +5,17 @@ RAY := $(VENV)/ray
 TORCH := $(VENV)/torch
 WORKERS ?= 3
 
-.PHONY: demo test e2e lint format bench constraints clean
+.PHONY: demo test test-lengthy e2e lint format bench constraints clean
 
 demo: $(VENV)/.ready
 	$(BIN)/moorage demo
 
 # Most tests wait on other processes, so even two cores gain from three workers.
 test: lint
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder -m "not lengthy"
+
+test-lengthy: $(VENV)/.ready
+	$(BIN)/pytest --numprocesses 2 -m lengthy
 
 e2e: $(VENV)/.ready $(TORCH)/.model
 	$(BIN)/python -m e2e $(ARGS)

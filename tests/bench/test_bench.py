@@ -38,6 +38,7 @@ def write_traces(directory, pods):
         path.write_text(pods_csv(pods))
 
 
+@pytest.mark.lengthy
 def test_a_whole_run_without_the_openb_trace(binaries, tmp_path):
     sizes = ("--nodes", 20, "--pods", 30, "--engine-nodes", 50, "--seeds", 1, "--gang-pods", 18, "--groups", 20)
     sizes += ("--members", 16, "--steady-seconds", 1)

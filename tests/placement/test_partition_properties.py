@@ -127,7 +127,8 @@ def copies_that_fit(book, request):
     return count
 
 
-@pytest.mark.parametrize("seed", range(36))
+# One seed keeps the brute-force judge busy for longer than all the others together.
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.lengthy] * (n == 25)) for n in range(36)])
 def test_what_fits_is_placed_and_nothing_is_over_committed(seed):
     rng = random.Random(seed)
     builds = rng.sample(BUILDS, 2)
