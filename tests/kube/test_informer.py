@@ -229,3 +229,11 @@ async def test_the_mirror_converges_after_any_faults(world, seed, monkeypatch, c
     truth = {obj["metadata"]["uid"]: msgspec.convert(obj, Widget) for obj in api.all(WIDGETS)}
     await world.until(lambda: mirror.objects == truth)
     assert "failed to handle" not in caplog.text, "something was deleted twice, or before it was added"
+
+
+@simulated
+async def test_an_absent_resource_is_asked_for_at_leisure(world):
+    world.api.missing.add(WIDGETS)
+    await Mirror(world.client, optional=True).start()
+    await world.clock.sleep(12)
+    assert len(world.times(LIST)) == 3

@@ -43,7 +43,7 @@ def read_grants(pod: objects.Pod, vendors: Sequence[Vendor], catalog: Catalog) -
         name, amounts = container.name, amounts_of(container)
         counts = {v.family: quantity.amount(v.count, amounts[v.count]) for v in vendors if v.count in amounts}
         listed = own.pop(name, ())
-        held = {family: record[place] for family, record in foreign.items() if place in record}
+        held = {family: record[place] for family, record in foreign.items() if place in record} if foreign else {}
         if held and listed:
             held = {family: tuple(_completed(s, listed) for s in shares) for family, shares in held.items()}
             taken = {share.device for shares in held.values() for share in shares}
@@ -54,8 +54,9 @@ def read_grants(pod: objects.Pod, vendors: Sequence[Vendor], catalog: Catalog) -
             key = catalog.families[family].record if family in foreign else native.GRANT
             _check_count(held.get(family, ()), count, name, key)
         grants += [Grant(name, role, shares, family) for family, shares in held.items() if shares]
-    strangers = () if only_foreign else (Grant(stranger, Role.APP, shares) for stranger, shares in own.items())
-    return (*grants, *strangers)
+    if own and not only_foreign:
+        grants += [Grant(stranger, Role.APP, shares) for stranger, shares in own.items()]
+    return tuple(grants)
 
 
 def places_asking(pod: objects.Pod, vendor: Vendor) -> list[int]:

@@ -196,7 +196,10 @@ class Pod(Wire):
         return self.status.phase in ("Succeeded", "Failed")
 
     def condition(self, type: str) -> Condition | None:
-        return next((condition for condition in self.status.conditions if condition.type == type), None)
+        for condition in self.status.conditions:
+            if condition.type == type:
+                return condition
+        return None
 
 
 class Taint(Wire):

@@ -1,8 +1,11 @@
 """Reads a pod: what it needs while it waits, and what it holds once it is bound."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.dialects import native, objects
 from moorage.dialects.asks import read_asks
@@ -10,16 +13,22 @@ from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.grants import NoRecord, read_grants
 from moorage.dialects.hami import policies as hami
 from moorage.dialects.pod_rules import read_presence
-from moorage.dialects.resources import containers, host_ports, node_resources
+from moorage.dialects.resources import RESIZE_PENDING, containers, host_ports, node_resources
 from moorage.dialects.rules import read_rules
-from moorage.dialects.vendors import VNPU
+from moorage.dialects.vendors import VNPU, Vendor
 from moorage.dialects.xpu import asks as xpu
 from moorage.model.devices import Ask, Grant, Role
 from moorage.model.errors import InvalidInput
 from moorage.model.nodes import MAX_AMOUNT
-from moorage.model.requests import Booking, DevicePolicy, Policy, Request
+from moorage.model.requests import Amounts, Booking, DevicePolicy, Policy, Request
+from moorage.model.rules import HostPort
 
 POLICY = "moorage.dev/policy"
+
+_MOST_REMEMBERED = 4096
+
+_Reading = TypeVar("_Reading")
+_Footprint = tuple[Amounts, tuple[HostPort, ...], Sequence[Vendor]]  # All that a pod holds, but for which devices.
 
 
 class _BareSpec(objects.Wire):
@@ -33,6 +42,27 @@ class _BareStatus(objects.Wire):
 class _BarePod(objects.Wire):
     spec: _BareSpec
     status: _BareStatus | None = None
+
+
+class PodReader:
+    """`read_request` and `read_booking` for many pods. What like pods have in common is read once."""
+
+    def __init__(self, catalog: Catalog = DEFAULT_CATALOG) -> None:
+        self._catalog = catalog
+        self._requests: dict[bytes, Request] = {}
+        self._footprints: dict[bytes, _Footprint] = {}
+
+    def request(self, pod: objects.Pod) -> Request:
+        metadata = pod.metadata
+        key = _likeness(pod, metadata.namespace, metadata.labels, metadata.annotations)
+        return self._requests.get(key) or _remember(self._requests, key, read_request(pod, self._catalog))
+
+    def booking(self, pod: objects.Pod) -> Booking:
+        return _read_booking(pod, self._catalog, self._footprint)
+
+    def _footprint(self, pod: objects.Pod, catalog: Catalog) -> _Footprint:
+        key = _likeness(pod)
+        return self._footprints.get(key) or _remember(self._footprints, key, _read_footprint(pod, catalog))
 
 
 def read_request(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Request:
@@ -56,12 +86,47 @@ def read_request(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Reques
 
 def read_booking(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Booking:
     """Never raises: whatever cannot be read is booked as possibly in use."""
+    return _read_booking(pod, catalog, _read_footprint)
+
+
+def node_name_in(raw: bytes) -> str:
+    """The node of a pod that cannot be decoded, if it names one and has not succeeded."""
+    try:
+        pod = msgspec.json.decode(raw, type=_BarePod)
+    except (msgspec.DecodeError, RecursionError):
+        return ""
+    return "" if pod.status and pod.status.phase == "Succeeded" else pod.spec.node_name
+
+
+def _likeness(pod: objects.Pod, *more: object) -> bytes:
+    """A digest of the spec and of any resize. Volumes are left out, since each pod's token has a name of its own."""
+    status = pod.status
+    sizes = (status.container_statuses, status.init_container_statuses)
+    resize = pod.condition(RESIZE_PENDING) if any(sizes) else None
+    parts = (replace(pod.spec, node_name="", volumes=()), sizes, resize, more)
+    return hashlib.sha256(msgspec.json.encode(parts)).digest()
+
+
+def _remember(readings: dict[bytes, _Reading], key: bytes, reading: _Reading) -> _Reading:
+    if len(readings) >= _MOST_REMEMBERED:
+        readings.clear()
+    readings[key] = reading
+    return reading
+
+
+def _read_footprint(pod: objects.Pod, catalog: Catalog) -> _Footprint:
+    resources = node_resources(pod, catalog)
+    return tuple(resources.items()), host_ports(pod.spec), catalog.vendors_of(resources)
+
+
+def _read_booking(
+    pod: objects.Pod, catalog: Catalog, footprint: Callable[[objects.Pod, Catalog], _Footprint]
+) -> Booking:
     node, name = pod.spec.node_name, f"pod {pod.metadata.namespace}/{pod.metadata.name}"
     try:
-        resources = node_resources(pod, catalog)
+        resources, ports, vendors = footprint(pod, catalog)
     except InvalidInput as error:
         return Booking(node=node, doubt=f"{name} cannot be read ({error})", closes_node=True)
-    vendors = catalog.vendors_of(resources)
     grants: tuple[Grant, ...] = ()
     doubt = ""
     if vendors or native.GRANT in pod.metadata.annotations:
@@ -73,22 +138,13 @@ def read_booking(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Bookin
             doubt = f"{name} holds some, but its {error}"
     return Booking(
         node=node,
-        resources=tuple(resources.items()),
-        ports=host_ports(pod.spec),
+        resources=resources,
+        ports=ports,
         grants=grants,
-        unnamed=tuple((vendor.kind, resources[vendor.count]) for vendor in vendors) if doubt else (),
+        unnamed=tuple((vendor.kind, dict(resources)[vendor.count]) for vendor in vendors) if doubt else (),
         doubt=doubt if vendors else "",
         resident=any(owner.kind in ("DaemonSet", "Node") for owner in pod.metadata.owner_references),
     )
-
-
-def node_name_in(raw: bytes) -> str:
-    """The node of a pod that cannot be decoded, if it names one and has not succeeded."""
-    try:
-        pod = msgspec.json.decode(raw, type=_BarePod)
-    except (msgspec.DecodeError, RecursionError):
-        return ""
-    return "" if pod.status and pod.status.phase == "Succeeded" else pod.spec.node_name
 
 
 def _read_policy(text: str | None) -> Policy | None:

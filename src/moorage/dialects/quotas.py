@@ -8,7 +8,6 @@ from msgspec import field
 
 from moorage.dialects import objects, quantity
 from moorage.dialects.catalog import Catalog
-from moorage.dialects.resources import containers
 from moorage.model.errors import InvalidInput
 from moorage.model.quotas import Account, Limit, Meter, Quota
 from moorage.model.rules import Operator, Requirement
@@ -55,12 +54,11 @@ def read_quota(quota: ResourceQuota, catalog: Catalog) -> Quota:
 
 def account_of(pod: objects.Pod) -> Account:
     spec = pod.spec
-    resources = (spec.resources, *(container.resources for container, _ in containers(spec)))
-    sized = any(r and ("cpu" in r.requests or "memory" in r.requests) for r in resources)
+    sized = _is_sized(spec)
     terminating = spec.active_deadline_seconds is not None
     labels, annotations = pod.metadata.labels, pod.metadata.annotations
     queues = labels.get(QUEUE), labels.get(_KUEUE), annotations.get(_VOLCANO) or labels.get(_VOLCANO_JOB)
-    crosses = _crosses_namespaces(spec)
+    crosses = spec.affinity is not None and _crosses_namespaces(spec.affinity)
     return _account(pod.metadata.namespace, spec.priority_class_name, terminating, sized, crosses, queues)
 
 
@@ -74,8 +72,16 @@ def _account(
     return Account(namespace, tuple(scopes.items()), queues[0] or "", tuple(filter(None, queues[1:])))
 
 
-def _crosses_namespaces(spec: objects.PodSpec) -> bool:
-    kinds = filter(None, (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity)) if spec.affinity else ()
+def _is_sized(spec: objects.PodSpec) -> bool:
+    holders: tuple[objects.Container | objects.PodSpec, ...] = (*spec.containers, *spec.init_containers, spec)
+    for holder in holders:
+        if holder.resources and ("cpu" in holder.resources.requests or "memory" in holder.resources.requests):
+            return True
+    return False
+
+
+def _crosses_namespaces(affinity: objects.Affinity) -> bool:
+    kinds = filter(None, (affinity.pod_affinity, affinity.pod_anti_affinity))
     terms = (term for rules in kinds for term in rules.required_during_scheduling_ignored_during_execution)
     return any(term.namespaces or term.namespace_selector is not None for term in terms)
 

@@ -8,6 +8,8 @@ from moorage.model.devices import Role
 from moorage.model.nodes import CPU, MEMORY, PODS
 from moorage.model.rules import HostPort
 
+RESIZE_PENDING = "PodResizePending"
+
 
 def containers(spec: objects.PodSpec) -> Iterator[tuple[objects.Container, Role]]:
     """In start order."""
@@ -64,7 +66,7 @@ def _while_resizing(pod: objects.Pod, container: str, wanted: dict[str, int], ca
         if status.name == container and status.resources:
             held = _amounts(status.resources.requests, catalog)
             _raise_to(held, _amounts(status.allocated_resources, catalog))
-            pending = pod.condition("PodResizePending")
+            pending = pod.condition(RESIZE_PENDING)
             if pending and pending.reason == "Infeasible":
                 return {name: amount for name, amount in wanted.items() if name not in (CPU, MEMORY)} | held
             _raise_to(wanted, held)

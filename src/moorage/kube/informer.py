@@ -83,28 +83,30 @@ class Informer(Generic[T]):
     async def run(self) -> None:
         pause = FIRST_PAUSE_SECONDS
         while True:
-            if not self._version:
-                await self._list()
+            if not self._version and await self._list() and not self.available:
+                pause = LONGEST_PAUSE_SECONDS  # Nothing has failed, so there is no hurry to ask again.
             if self._version and await self._watch():
                 pause = FIRST_PAUSE_SECONDS
             else:
                 await self._client.clock.sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
-    async def _list(self) -> None:
+    async def _list(self) -> bool:
+        """Says whether it got an answer, if only that the resource is absent."""
         try:
             listed, self._version = await self._deliver_pages()
             self.available = True
         except KubeError as error:
             if not self._is_absent(error):
                 self._report("cannot list", error)
-                return
+                return False
             log.debug("doing without %s: %s", self._resource, error)
             listed, self.available = set(), False
         self._call(("", ""), self._on_listed, self.available)
         for key in [key for key in self._known if key not in listed]:
             self._forget(key)
         self.synced.set()
+        return True
 
     async def _deliver_pages(self) -> tuple[set[tuple[str, str]], str]:
         listed, version = set(), ""

@@ -28,7 +28,8 @@ def unchecked(function: _Function) -> _Function:
     dispatcher = cast(Any, function)
     if len(dispatcher.overloads) != 1:
         return function
-    return cast(_Function, dispatcher.get_overload(*dispatcher.signatures))
+    (overload,) = dispatcher.overloads.values()  # To look it up by signature would hash every type in that.
+    return cast(_Function, overload.entry_point)
 
 
 def inlined(function: _Function) -> _Function:

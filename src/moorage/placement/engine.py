@@ -62,11 +62,12 @@ class Engine:
         gives None once that is exhausted, which leaves the question open for the rows not yet refused.
         """
         self._decisions += 1
-        shape = self.score(request.anonymous())
+        anonymous = request.anonymous()
+        shape = self._scores.current(anonymous, self.prices())
         costs, prefer, likes = shape.costs, self.preference(request), None
         if among is not None and not len(among):
             return None
-        if request.presence or request.volumes or request.rules.volumes:
+        if anonymous is not request:
             costs = self._own_costs(request, costs)
         if has_likes(self.ledger, request):
             likes = liking(self.ledger.survey(), request, costs != NO_FIT)

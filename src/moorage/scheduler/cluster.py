@@ -20,7 +20,7 @@ from moorage.dialects.gang_objects import SEAT, GangObject
 from moorage.dialects.gangs import disagreement
 from moorage.dialects.handover import outline_of
 from moorage.dialects.nodes import NodeReader
-from moorage.dialects.pods import node_name_in, read_booking
+from moorage.dialects.pods import PodReader, node_name_in
 from moorage.dialects.quotas import ResourceQuota, account_of, read_quota
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Order
@@ -63,6 +63,7 @@ class Cluster:
     ) -> None:
         self.ledger = ledger
         self.catalog = catalog
+        self.pod_reader = PodReader(catalog)
         self.pending: dict[str, PendingPod] = {}
         self.assumed: set[str] = set()
         self._names = scheduler_names
@@ -121,20 +122,20 @@ class Cluster:
         self.faults.note(ref.name, f"node {ref.name} is not used, because it cannot be read: {error}")
 
     def apply_pod(self, pod: objects.Pod) -> None:
-        metadata, spec = pod.metadata, pod.spec
+        metadata, spec, finished = pod.metadata, pod.spec, pod.finished
         ours = spec.scheduler_name in self._names
-        pending = ours and not (spec.node_name or pod.finished or spec.scheduling_gates or metadata.deletion_timestamp)
-        if pending or (spec.node_name and not pod.finished):
+        pending = ours and not (spec.node_name or finished or spec.scheduling_gates or metadata.deletion_timestamp)
+        if pending or (spec.node_name and not finished):
             self._presences.see(pod)
         if pending or (ours and spec.node_name and pod.status.phase != "Failed"):
             self.roster.see(pod, self._introduce)
         else:
             self.roster.remove(metadata.uid)
-        if not pod.finished:
-            self.occupants.see(pod)
-        if pod.finished:
+        if finished:
             self._drop(metadata.uid)
-        elif spec.node_name:
+            return
+        self.occupants.see(pod)
+        if spec.node_name:
             self._apply_bound(pod)
         elif pending:
             self._apply_pending(pod)
@@ -175,7 +176,7 @@ class Cluster:
 
     def need_of(self, pod: objects.Pod) -> Request | Waiting:
         """What a pod that has been seen asks for, with its volumes and as other pods' rules see it."""
-        return self._with_presence(self.storage.need_of(pod, read_need(pod, self.catalog)), pod.metadata.uid)
+        return self._with_presence(self.storage.need_of(pod, read_need(pod, self.pod_reader)), pod.metadata.uid)
 
     def pending_pod(self, pod: objects.Pod, need: Request | Waiting) -> PendingPod:
         metadata = pod.metadata
@@ -243,7 +244,7 @@ class Cluster:
     def _introduce(self, pod: objects.Pod) -> tuple[Order, Request | None]:
         """A pending pod's request follows when it is announced."""
         runs = pod.spec.node_name and not pod.finished
-        need = self._with_presence(read_need(pod, self.catalog), pod.metadata.uid) if runs else None
+        need = self._with_presence(read_need(pod, self.pod_reader), pod.metadata.uid) if runs else None
         return self._order_of(pod), need if isinstance(need, Request) else None
 
     def _order_of(self, pod: objects.Pod) -> Order:
@@ -261,9 +262,8 @@ class Cluster:
 
     def _apply_pending(self, pod: objects.Pod) -> None:
         metadata = pod.metadata
-        ref = Ref(metadata.namespace, metadata.name, metadata.uid)
         need = self.need_of(pod)
-        if known := self.pending.get(ref.uid):
+        if known := self.pending.get(metadata.uid):
             known.version, known.labels, known.shown = metadata.resource_version, metadata.labels, shown_on(pod)
             known.outline, known.has_seat = outline_of(pod, self.catalog), SEAT in metadata.annotations
             if (account := account_of(pod)) != known.account and self.is_waiting(known):
@@ -273,7 +273,7 @@ class Cluster:
             self._set_need(known, need)
             return
         known = self.pending_pod(pod, need)
-        self.pending[ref.uid] = known
+        self.pending[metadata.uid] = known
         if isinstance(need, Request):
             self._listener.request_arrived(need)
         self.announce(known)
@@ -284,12 +284,12 @@ class Cluster:
         if (
             is_news
             and pod.spec.scheduler_name in self._names
-            and isinstance(need := read_need(pod, self.catalog), Request)
+            and isinstance(need := read_need(pod, self.pod_reader), Request)
         ):
             self._listener.request_arrived(need)  # So a new leader learns the mix from the pods that are running.
         self._leave(uid)
         self.assumed.discard(uid)
-        booking = read_booking(pod, self.catalog)
+        booking = self.pod_reader.booking(pod)
         if booking.grants or booking.unnamed:
             booking = replace(booking, account=account_of(pod))
         if pod.spec.volumes and (volumes := self.storage.held_by(pod)):

@@ -145,9 +145,10 @@ class Decider(Listener):
         line = self.lines.add(pod, need, self.cluster.queues.queue_of(pod.account))
         if self.lines.is_parked(line) and line.first() is pod and self._finder.outranks_a_reservation(pod):
             self.lines.unpark(line)
-        if self._holds.ripe or not self.lines.is_parked(line):
+        parked = self.lines.is_parked(line)
+        if self._holds.ripe or not parked:
             self._outlet.stirred()
-        if not self.lines.is_parked(line):
+        if not parked:
             return
         self.rationing.settled(pod)
         if not self._finder.is_searching(line):

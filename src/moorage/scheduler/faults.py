@@ -26,6 +26,8 @@ class Faults(dict[str, str]):
     def review_records(self, node: str) -> None:
         """Faults of a node whose pods hold devices that it does not list, or in ways that cannot be."""
         book, fault = self._ledger.nodes.get(node), ""
+        if not (self or (book and (book.strays or book.faults))):
+            return
         if book and book.strays and (uid := min(book.strays.keys() & self._grantees.keys(), default="")):
             fault = (
                 f"devices on node {node} are closed: pod {self._grantees[uid]} holds {book.strays[uid][0]!r}, which "

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from moorage.dialects import objects, writes
-from moorage.dialects.catalog import Catalog
 from moorage.dialects.handover import Outline
-from moorage.dialects.pods import read_request
+from moorage.dialects.pods import PodReader
 from moorage.dialects.rules import UnsupportedRule
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Order
@@ -51,9 +50,9 @@ class Listener:
     def quota_changed(self) -> None: ...
 
 
-def read_need(pod: objects.Pod, catalog: Catalog) -> Request | Waiting:
+def read_need(pod: objects.Pod, reader: PodReader) -> Request | Waiting:
     try:
-        return read_request(pod, catalog)
+        return reader.request(pod)
     except InvalidInput as error:
         reason = writes.UNSUPPORTED_RULE if isinstance(error, UnsupportedRule) else writes.INVALID_REQUEST
         return Waiting(reason, writes.clipped(f"pod {pod.metadata.namespace}/{pod.metadata.name}: {error}"))

@@ -46,8 +46,8 @@ class Rationing:
             self._by_size.add(pod.ref.namespace)
 
     def remove(self, pod: PendingPod) -> None:
-        namespace = pod.ref.namespace
         if key := self._key_of.pop(pod.ref.uid, None):
+            namespace = pod.ref.namespace
             lines = self._lines[namespace]
             del lines[key].pods[pod.order]
             if not lines[key].pods:
@@ -71,6 +71,8 @@ class Rationing:
         return [line for lines in self._lines.values() for line in lines.values()]
 
     def review(self, eased: set[str]) -> None:
+        if not (self._due or eased):
+            return
         due, self._due = self._due | eased, set()
         for namespace in sorted(due):
             for line in list(self._lines.get(namespace, {}).values()):

@@ -179,7 +179,8 @@ class Term(Outlet):
                 self._has_work.set()
                 await self._rest(self._has_turns, self.decider.next_alarm())
             if decisions % _DECISIONS_PER_TURN == 0 or clock.monotonic() - turn_began > _TURN_SECONDS:
-                self._has_work.set()
+                if self.decider.work_due_at() < math.inf:
+                    self._has_work.set()
                 await asyncio.sleep(0)
                 turn_began = clock.monotonic()
 

@@ -173,7 +173,7 @@ class _Simulation(Outlet):
         pod = self._create(life, job.pod if job.pod.metadata.uid else self._fresh(job.pod), job.seconds)
         uid, cluster = pod.wire.metadata.uid, self._cluster
         pending = cluster.pending.get(uid)
-        need = pending.need if pending and isinstance(pending.need, Request) else read_need(job.pod, cluster.catalog)
+        need = pending.need if pending and isinstance(pending.need, Request) else read_need(job.pod, cluster.pod_reader)
         life.devices = self._appetites.of(need) if isinstance(need, Request) else 0
         if pending:
             refused = pending.need.message if isinstance(pending.need, Waiting) else ""
