@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from moorage.dialects.admission.admit import Options
+from moorage.http.probes import ProbesPort
 from moorage.kube.resources import EVENTS, PODS, Resource
 from moorage.model.errors import InvalidInput
 from moorage.sandbox.processes import free_port
@@ -118,7 +119,7 @@ def cluster(control_plane, tmp_path_factory):
 def plan(address, files=None, client_ca_file=None):
     """Planning opens no socket, whatever it decides."""
     cert_file, key_file = (files.cert_file, files.key_file) if files else (None, None)
-    others = {"probes": None, "webhook": None, "admission": Options()}
+    others = {"probes": ProbesPort(), "webhook": None, "admission": Options()}
     return plan_listeners(
         extender=address, cert_file=cert_file, key_file=key_file, client_ca_file=client_ca_file, **others
     )
@@ -195,7 +196,7 @@ def test_a_refit_needs_the_token_of_a_plugin_on_the_pods_node(cluster):
         (None, 401, "as a bearer token"),
         ("not-a-token", 401, "does not accept the token"),
         (cluster.token("plugin", "n2"), 403, "not bound to a pod on node n1"),
-        (cluster.token("bystander", "n1"), 403, "bystander may not patch pod default/stays"),
+        (cluster.token("bystander", "n1"), 403, "bystander may not patch pods default/stays"),
     ):
         got, answer = cluster.refit("stays", token, "C")
         assert (got, answer["succeeded"]) == (status, False)

@@ -234,7 +234,7 @@ async def test_the_event_loop_runs_between_the_pieces_of_a_response():
             assert turn.is_set()
 
     async with (
-        serving(probes_app(SimpleNamespace(scrape=pieces)), ("127.0.0.1", 0)) as (host, port),
+        serving(probes_app(SimpleNamespace(scrape=pieces, why_not_ready=None)), ("127.0.0.1", 0)) as (host, port),
         aiohttp.ClientSession() as http,
         http.get(f"http://{host}:{port}/metrics") as reply,
     ):

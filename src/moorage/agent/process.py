@@ -15,7 +15,9 @@ from moorage.agent.metrics import exposition, health_exposition
 from moorage.agent.service import Agent, Setup
 from moorage.drivers.isolated import IsolatedDriver
 from moorage.drivers.protocol import DriverError, Reading
+from moorage.http.guard import Guard
 from moorage.http.listening import serving
+from moorage.http.probes import ProbesPort, monitoring_app
 from moorage.kube.client import connect
 from moorage.kube.process import cancel_on_signals
 from moorage.model.errors import MoorageError
@@ -25,12 +27,10 @@ log = logging.getLogger(__name__)
 _READINGS_SECONDS = 2  # Scrapes this close together share one call, so that they cannot crowd out a container's start.
 
 
-def run(
-    setup: Setup, driver: Sequence[str], kubeconfig: Path | None, context: str | None, address: tuple[str, int]
-) -> None:
+def run(setup: Setup, driver: Sequence[str], kubeconfig: Path | None, context: str | None, probes: ProbesPort) -> None:
     """Run until SIGINT or SIGTERM."""
     with _alone_in(setup.host.state), contextlib.suppress(asyncio.CancelledError):
-        asyncio.run(_serve(setup, driver, kubeconfig, context, address))
+        asyncio.run(_serve(setup, driver, kubeconfig, context, probes))
     log.info("stopped")
 
 
@@ -50,7 +50,7 @@ def _alone_in(state: Path) -> Iterator[None]:
 
 
 async def _serve(
-    setup: Setup, arguments: Sequence[str], kubeconfig: Path | None, context: str | None, address: tuple[str, int]
+    setup: Setup, arguments: Sequence[str], kubeconfig: Path | None, context: str | None, probes: ProbesPort
 ) -> None:
     loop, driver = asyncio.get_running_loop(), IsolatedDriver(*arguments)
     cancel_on_signals()
@@ -59,22 +59,18 @@ async def _serve(
         agent = Agent(client, driver, setup)
         loop.add_signal_handler(signal.SIGHUP, agent.look_again)
         try:
-            async with serving(_app(agent, driver), address):
+            async with serving(_app(agent, driver, probes.guard(client)), probes.address, ssl=probes.tls):
                 await agent.run()
         finally:
             await driver.close()
 
 
-def _app(agent: Agent, driver: IsolatedDriver) -> web.Application:
+def _app(agent: Agent, driver: IsolatedDriver, guard: Guard | None) -> web.Application:
     reading = asyncio.Lock()
     latest: tuple[float, Sequence[Reading] | None] = (-float("inf"), None)
 
-    async def alive(_request: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def ready(_request: web.Request) -> web.Response:
-        problem = agent.why_not_ready()
-        return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
+    async def why_not_ready() -> str:
+        return agent.why_not_ready()
 
     async def metrics(_request: web.Request) -> web.Response:
         nonlocal latest
@@ -89,6 +85,4 @@ def _app(agent: Agent, driver: IsolatedDriver) -> web.Application:
         body += health_exposition(agent.health.groups, agent.health.report, agent.care.resets)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    app = web.Application()
-    app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
-    return app
+    return monitoring_app(why_not_ready, metrics, guard)

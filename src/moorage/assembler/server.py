@@ -10,6 +10,7 @@ from aiohttp import hdrs, web
 from moorage.assembler.refusals import Refusal
 from moorage.assembler.service import Assembler
 from moorage.http.bodies import read_body
+from moorage.http.guard import Guard, bearer_token, challenge
 from moorage.http.probes import probes_app
 from moorage.model.errors import InvalidInput
 from moorage.model.orders import PROTOCOL_VERSION, Report
@@ -25,14 +26,16 @@ class _Versioned(msgspec.Struct):
     version: int = PROTOCOL_VERSION
 
 
-def build_app(assembler: Assembler) -> web.Application:
+def build_app(assembler: Assembler, guard: Guard | None) -> web.Application:
+    """`guard` is for the metrics. Launchers always need their pod's token."""
+
     async def check_in(request: web.Request) -> web.Response:
         report = _read_report(await read_body(request, _LARGEST_REPORT_BYTES))
-        order = await assembler.check_in(_token(request), report)
+        order = await assembler.check_in(bearer_token(request), report)
         return web.Response(body=msgspec.json.encode(order), content_type=_JSON)
 
     async def rank_table(request: web.Request) -> web.Response:
-        run = await assembler.run_with_rank_table(_token(request), request.query.get("run", ""))
+        run = await assembler.run_with_rank_table(bearer_token(request), request.query.get("run", ""))
         if "gzip" in request.headers.get(hdrs.ACCEPT_ENCODING, ""):
             return web.Response(body=run.gzipped_rank_table, content_type=_JSON, headers={"Content-Encoding": "gzip"})
         return web.Response(body=run.rank_table, content_type=_JSON)
@@ -53,14 +56,9 @@ def build_app(assembler: Assembler) -> web.Application:
 
         return answer
 
-    app = probes_app(assembler)
+    app = probes_app(assembler, guard)
     app.add_routes([web.post("/v1/check-in", answering(check_in)), web.get("/v1/rank-table", answering(rank_table))])
     return app
-
-
-def _token(request: web.Request) -> str:
-    scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def _read_report(body: bytes) -> Report:
@@ -77,7 +75,6 @@ def _read_report(body: bytes) -> Report:
 
 
 def _error(status: int, message: str) -> web.Response:
-    headers = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
     return web.Response(
-        status=int(status), body=msgspec.json.encode({"error": message}), content_type=_JSON, headers=headers
+        status=int(status), body=msgspec.json.encode({"error": message}), content_type=_JSON, headers=challenge(status)
     )

@@ -9,14 +9,15 @@ from collections import OrderedDict
 from http import HTTPStatus
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from moorage.assembler.metrics import Metrics
 from moorage.assembler.refusals import Refusal
 from moorage.dialects.instances.keys import TOKEN_AUDIENCE
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
-from moorage.kube.resources import TOKEN_REVIEWS, Ref
+from moorage.kube.resources import Ref
+from moorage.kube.reviews import User, owner_of
 
 log = logging.getLogger(__name__)
 
@@ -30,21 +31,6 @@ _TOKEN = re.compile(r"[-A-Za-z0-9._~+/]+=*")
 _ACCOUNT = re.compile(r"system:serviceaccount:([^:]+):[^:]+")
 _POD_NAME, _POD_UID = "authentication.kubernetes.io/pod-name", "authentication.kubernetes.io/pod-uid"
 _CURE = f"Send a projected service account token with the audience {TOKEN_AUDIENCE}."
-
-
-class _User(Struct):
-    username: str = ""
-    extra: dict[str, list[str]] = field(default_factory=dict)
-
-
-class _Outcome(Struct):
-    authenticated: bool = False
-    audiences: tuple[str, ...] = ()
-    user: _User = field(default_factory=_User)
-
-
-class _Review(Struct):
-    status: _Outcome
 
 
 class _Claims(Struct):
@@ -95,19 +81,17 @@ class Tokens:
             review.cancel()
 
     async def _review(self, token: str, digest: bytes) -> Ref | Refusal:
-        spec = {"token": token, "audiences": [TOKEN_AUDIENCE]}
-        body = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec}
         try:
             async with self._turns:
-                review = msgspec.json.decode(await self._client.create(TOKEN_REVIEWS, body), type=_Review)
-        except (KubeError, msgspec.DecodeError) as error:
+                owner = await owner_of(self._client, token, audience=TOKEN_AUDIENCE)
+        except KubeError as error:
             if str(error) != self._last_problem:
                 log.warning("cannot review a token: %s", error)
             self._last_problem = str(error)
             self._metrics.reviews.labels("failed").inc()
             return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "The token cannot be reviewed. See the assembler's log.")
         self._last_problem = ""
-        if isinstance(verdict := _verdict(review.status), str):
+        if isinstance(verdict := _verdict(owner), str):
             self._metrics.reviews.labels("refused").inc()
             self._refused[digest] = verdict, self._clock.monotonic() + _REFUSED_SECONDS
             if len(self._refused) > MOST_REMEMBERED:
@@ -135,12 +119,11 @@ class Tokens:
         return claims.exp - self._clock.now().timestamp()
 
 
-def _verdict(outcome: _Outcome) -> Ref | str:
+def _verdict(owner: User | None) -> Ref | str:
     """The token's pod, or what is wrong with it."""
-    # An authenticator that knows nothing of audiences accepts a token for any, and then names none.
-    if not (outcome.authenticated and TOKEN_AUDIENCE in outcome.audiences):
+    if owner is None:
         return f"The token is forged, has expired or is for another audience. {_CURE}"
-    account, extra = _ACCOUNT.fullmatch(outcome.user.username), outcome.user.extra
+    account, extra = _ACCOUNT.fullmatch(owner.username), owner.extra
     if not (account and extra.get(_POD_NAME) and extra.get(_POD_UID)):
         return f"The token is not bound to a pod. {_CURE}"
     return Ref(account[1], extra[_POD_NAME][0], extra[_POD_UID][0])

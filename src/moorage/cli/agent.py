@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from moorage.cli.logs import LogFormat, LogLevel, start_logging
+from moorage.cli.metrics_options import MetricsAuth, MetricsAuthOption, MetricsCertFile, MetricsKeyFile
 from moorage.cli.options import Context, Kubeconfig
 from moorage.model.errors import InvalidInput
 
@@ -40,6 +41,9 @@ def agent(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve probes and metrics.")
     ] = "127.0.0.1:9394",
+    metrics_auth: MetricsAuthOption = MetricsAuth.AUTO,
+    metrics_tls_cert_file: MetricsCertFile = None,
+    metrics_tls_key_file: MetricsKeyFile = None,
     log_format: LogFormat = LogFormat.JSON,
     log_level: LogLevel = LogLevel.INFO,
 ) -> None:
@@ -50,10 +54,17 @@ def agent(
     from moorage.dialects.bundles import is_dns_name
     from moorage.drivers.host import SIMULATED
     from moorage.http.listening import parse_address
+    from moorage.http.probes import plan_probes
 
     start_logging(log_format, log_level)
     if not is_dns_name(node_name):
         raise InvalidInput(f"--node-name is {node_name!r}, which no node can be called.")
+    probes = plan_probes(
+        parse_address(listen),
+        guarded=metrics_auth.guarded,
+        cert_file=metrics_tls_cert_file,
+        key_file=metrics_tls_key_file,
+    )
     host = Host(dev=dev_dir.absolute(), state=state_dir.absolute())
     setup = Setup(
         node=node_name,
@@ -66,7 +77,7 @@ def agent(
     )
     simulated = (SIMULATED, str(simulate), node_name, str(host.state / "simulated-partitions.json"))
     real = (driver.value, str(host.state / "baselines.json"))
-    process.run(setup, simulated if simulate else real, kubeconfig, context, parse_address(listen))
+    process.run(setup, simulated if simulate else real, kubeconfig, context, probes)
 
 
 def _boot_id() -> str:

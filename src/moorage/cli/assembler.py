@@ -8,6 +8,7 @@ import typer
 from moorage.assembler.settings import Settings
 from moorage.cli.device_config import DeviceConfig, load_catalog
 from moorage.cli.logs import LogFormat, LogLevel, start_logging
+from moorage.cli.metrics_options import MetricsAuth, MetricsAuthOption
 from moorage.cli.options import Context, Kubeconfig
 from moorage.cli.own_pod import own_pod
 
@@ -20,8 +21,15 @@ def assembler(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="For launchers, probes and metrics. Beyond loopback it needs TLS.")
     ] = "127.0.0.1:9397",
-    tls_cert_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Reloaded when it changes.")] = None,
-    tls_key_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Its key.")] = None,
+    # One port serves everything, so the names that the other services use for their probes' port mean the same here.
+    tls_cert_file: Annotated[
+        Path | None,
+        typer.Option("--tls-cert-file", "--metrics-tls-cert-file", metavar="FILE", help="Reloaded when it changes."),
+    ] = None,
+    tls_key_file: Annotated[
+        Path | None, typer.Option("--tls-key-file", "--metrics-tls-key-file", metavar="FILE", help="Its key.")
+    ] = None,
+    metrics_auth: MetricsAuthOption = MetricsAuth.AUTO,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Heartbeats and deadlines, in YAML. Reloaded when it changes.")
     ] = None,
@@ -41,7 +49,7 @@ def assembler(
     from moorage.http.listening import parse_address
 
     start_logging(log_format, log_level)
-    address = parse_address(listen)
+    port = process.plan_port(parse_address(listen), metrics_auth.guarded, tls_cert_file, tls_key_file)
     settings = Settings(
         config=config,
         catalog=load_catalog(device_config),
@@ -50,4 +58,4 @@ def assembler(
         lease_namespace=lease_namespace,
         labelled_pod=own_pod() if leader_label else None,
     )
-    process.run(settings, kubeconfig, context, address, process.plan_tls(address[0], tls_cert_file, tls_key_file))
+    process.run(settings, kubeconfig, context, port)

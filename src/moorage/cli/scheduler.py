@@ -9,6 +9,7 @@ import typer
 
 from moorage.cli.device_config import DeviceConfig
 from moorage.cli.logs import LogFormat, LogLevel, start_logging
+from moorage.cli.metrics_options import MetricsAuth, MetricsAuthOption, MetricsCertFile, MetricsKeyFile
 from moorage.cli.options import Context, Kubeconfig, NodeSelector, SchedulerNames, XpuTemplates
 from moorage.cli.own_pod import own_pod
 from moorage.cli.settings import cluster_settings
@@ -55,6 +56,9 @@ def scheduler(
         str | None,
         typer.Option(metavar="HOST:PORT", help="Where to serve probes and metrics.", show_default="127.0.0.1:9395"),
     ] = None,
+    metrics_auth: MetricsAuthOption = MetricsAuth.AUTO,
+    metrics_tls_cert_file: MetricsCertFile = None,
+    metrics_tls_key_file: MetricsKeyFile = None,
     leader_elect: Annotated[bool, typer.Option(help="Turn this off only for a lone replica.")] = True,
     lease_name: Annotated[str, typer.Option(help="The Lease that replicas contend for.")] = _DEFAULTS.lease_name,
     lease_namespace: Annotated[str, typer.Option(help="Its namespace.")] = _DEFAULTS.lease_namespace,
@@ -93,6 +97,13 @@ def scheduler(
     ] = None,
     tls_cert_file: Annotated[Path | None, _for_hami("Reloaded when it changes.", "FILE")] = None,
     tls_key_file: Annotated[Path | None, _for_hami("Its key.", "FILE")] = None,
+    webhook_client_ca_file: Annotated[
+        Path | None, _for_hami("The webhook demands the API server's client certificate, signed by this CA.", "FILE")
+    ] = None,
+    webhook_open_quota: Annotated[
+        bool,
+        _for_hami("Deny pods over quota whoever asks, though that shows what is left.", None, "--webhook-open-quota"),
+    ] = False,
     webhook_scheduler_name: Annotated[
         str | None, _for_hami("What the webhook names as the scheduler. Default: the first --scheduler-name.", "NAME")
     ] = None,
@@ -113,6 +124,8 @@ def scheduler(
 ) -> None:
     """Place pods on nodes and devices."""
     from moorage.dialects.admission.admit import Options
+    from moorage.http.listening import parse_address
+    from moorage.http.probes import plan_probes
     from moorage.scheduler import process
     from moorage.scheduler.listeners import plan_listeners
     from moorage.scheduler.webhook import LauncherSource
@@ -164,13 +177,20 @@ def scheduler(
         launcher=LauncherSource(launcher_image, assembler_url, assembler_ca_file) if launches else None,
     )
     listeners = plan_listeners(
-        probes=listen,
+        probes=plan_probes(
+            None if listen is None else parse_address(listen),
+            guarded=metrics_auth.guarded,
+            cert_file=metrics_tls_cert_file,
+            key_file=metrics_tls_key_file,
+        ),
         extender=extender_listen,
         webhook=webhook_listen,
         cert_file=tls_cert_file,
         key_file=tls_key_file,
         client_ca_file=extender_client_ca_file,
         admission=admission,
+        webhook_client_ca_file=webhook_client_ca_file,
+        webhook_open_quota=webhook_open_quota,
     )
     process.run(settings, kubeconfig, context, listeners)
 

@@ -17,7 +17,7 @@ from moorage.dialects.rules import UnsupportedRule
 from moorage.model.errors import InvalidInput
 
 _DEFAULT_SCHEDULER = "default-scheduler"
-_OVER_QUOTA = "exceeding resource quota"  # HAMi's words, which scripts look for.
+OVER_QUOTA = "exceeding resource quota"  # HAMi's words, which scripts look for.
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -65,7 +65,7 @@ def admit(draft: Draft, catalog: Catalog, options: Options, over_quota: Callable
     if options.scheduler_name and not ours:
         draft.set_scheduler_name(options.scheduler_name)
     if refusal := over_quota(draft.pod):
-        return Verdict(denial=refusal if _OVER_QUOTA in refusal else f"{_OVER_QUOTA}: {refusal}")
+        return Verdict(denial=refusal if OVER_QUOTA in refusal else f"{OVER_QUOTA}: {refusal}")
     return Verdict(draft.patch)
 
 

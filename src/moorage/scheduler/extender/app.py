@@ -1,22 +1,29 @@
-"""The extender's routes. As kube-scheduler expects, /filter and /bind answer 200 with any failure in `Error`."""
+"""The extender's routes. As kube-scheduler expects, /filter and /bind answer it 200 with any failure in `Error`."""
+
+from http import HTTPStatus
 
 import msgspec
-from aiohttp import hdrs, web
+from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from moorage.dialects.extender import filter_result, read_bind, read_filter, read_refit
 from moorage.http.bodies import read_body
-from moorage.kube.client import Client
+from moorage.http.guard import Denied, Guard, bearer_token, certificate_holder, challenge
 from moorage.kube.errors import KubeError
+from moorage.kube.reviews import ResourceRight
 from moorage.model.errors import InvalidInput
-from moorage.scheduler.extender.refit import Denied, authenticate, authorize, refit
+from moorage.scheduler.extender.refit import authorize, refit
 from moorage.scheduler.service import Scheduler
 
 FILTER_LIMIT_BYTES = 256 * 2**20  # A simulation of 5,000 nodes takes 30 to 150 MiB.
 SMALL_LIMIT_BYTES = 2**20
+_BIND = ResourceRight("create", "pods", "binding")
 _FOLLOWER = "this replica is not the leader, or has not caught up with the cluster"
 
 
-def add_extender_routes(app: web.Application, scheduler: Scheduler) -> None:
+def add_extender_routes(app: web.Application, scheduler: Scheduler, guard: Guard | None) -> None:
+    """With a guard, the holder of the client certificate must be allowed to bind pods itself."""
+
     async def filter_nodes(request: web.Request) -> web.Response:
         if not scheduler.extender():
             return _json(filter_result(error=_FOLLOWER))
@@ -35,17 +42,29 @@ def add_extender_routes(app: web.Application, scheduler: Scheduler) -> None:
         except (InvalidInput, KubeError) as error:
             return _json({"Error": str(error)})
 
-    app.add_routes([web.post("/filter", filter_nodes), web.post("/bind", bind)])
+    def for_binders(handler: Handler) -> Handler:
+        async def checked(request: web.Request) -> web.StreamResponse:
+            try:
+                if guard:
+                    await guard.authorize(certificate_holder(request), _BIND)
+            except Denied as denied:
+                return denied.response()
+            return await handler(request)
+
+        return checked
+
+    # /filter too: it books devices, and tells what is free.
+    app.add_routes([web.post("/filter", for_binders(filter_nodes)), web.post("/bind", for_binders(bind))])
 
 
-def add_refit_route(app: web.Application, scheduler: Scheduler, client: Client) -> None:
+def add_refit_route(app: web.Application, scheduler: Scheduler, guard: Guard) -> None:
     async def move(request: web.Request) -> web.Response:
         try:
-            caller = await authenticate(client, request.headers.get(hdrs.AUTHORIZATION, ""))
+            caller = await guard.authenticate(bearer_token(request))
             call = read_refit(await read_body(request, SMALL_LIMIT_BYTES))
-            await authorize(client, caller, call)
+            await authorize(guard, caller, call)
             if (term := scheduler.current_term()) is None:
-                raise Denied(503, _FOLLOWER)
+                raise Denied(HTTPStatus.SERVICE_UNAVAILABLE, _FOLLOWER)
             grant = await refit(term, call)
         except (Denied, InvalidInput, KubeError) as error:
             return _json(
@@ -58,4 +77,6 @@ def add_refit_route(app: web.Application, scheduler: Scheduler, client: Client) 
 
 
 def _json(body: object, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
+    return web.Response(
+        body=msgspec.json.encode(body), status=int(status), content_type="application/json", headers=challenge(status)
+    )

@@ -1,7 +1,7 @@
 """/refit: a device plugin asks to move a bound container to devices that its kubelet can use."""
 
-import msgspec
-from msgspec import Struct, field
+from http import HTTPStatus
+
 from msgspec.structs import replace
 
 from moorage.dialects import objects
@@ -9,10 +9,11 @@ from moorage.dialects.extender import RefitCall, request_without_rules
 from moorage.dialects.handover import refit_annotations
 from moorage.dialects.pods import read_booking
 from moorage.dialects.resources import containers
-from moorage.kube.client import Client
-from moorage.kube.resources import PODS, Ref, Resource
+from moorage.http.guard import Denied, Guard
+from moorage.kube.resources import PODS, Ref
+from moorage.kube.reviews import ResourceRight, User
 from moorage.model.devices import Ask, Grant
-from moorage.model.errors import InvalidInput, MoorageError
+from moorage.model.errors import InvalidInput
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.fit import fit
@@ -20,53 +21,15 @@ from moorage.placement.quotas import usage_of
 from moorage.scheduler.extender.failures import failure_text
 from moorage.scheduler.term import Term
 
-_TOKEN_REVIEWS = Resource("authentication.k8s.io", "v1", "tokenreviews", namespaced=False)
-_ACCESS_REVIEWS = Resource("authorization.k8s.io", "v1", "subjectaccessreviews", namespaced=False)
 _NODE_OF_TOKEN = "authentication.kubernetes.io/node-name"
 _HOLD_SECONDS = 60
 
 
-class Denied(MoorageError):
-    def __init__(self, status: int, text: str) -> None:
-        super().__init__(text)
-        self.status = status
-
-
-class Caller(Struct):
-    username: str = ""
-    uid: str = ""
-    groups: list[str] = field(default_factory=list)
-    extra: dict[str, list[str]] = field(default_factory=dict)
-
-
-class _Verdict(Struct):
-    authenticated: bool = False
-    allowed: bool = False
-    user: Caller = field(default_factory=Caller)
-
-
-class _Review(Struct):
-    status: _Verdict = field(default_factory=_Verdict)
-
-
-async def authenticate(client: Client, authorization: str) -> Caller:
-    scheme, _, token = authorization.partition(" ")
-    if scheme.lower() != "bearer" or not token.isascii() or not token.strip():
-        raise Denied(401, "send the device plugin's service account token as a bearer token")
-    verdict = await _review(client, _TOKEN_REVIEWS, {"token": token.strip()})
-    if not verdict.authenticated:
-        raise Denied(401, "the API server does not accept the token")
-    return verdict.user
-
-
-async def authorize(client: Client, caller: Caller, call: RefitCall) -> None:
+async def authorize(guard: Guard, caller: User, call: RefitCall) -> None:
     """The caller must run on the pod's node, and be allowed to change the pod's annotations itself."""
     if caller.extra.get(_NODE_OF_TOKEN) != [call.node]:
-        raise Denied(403, f"the token is not bound to a pod on node {call.node}")
-    wanted = {"verb": "patch", "resource": "pods", "namespace": call.namespace, "name": call.name}
-    who = {"user": caller.username, "uid": caller.uid, "groups": caller.groups, "extra": caller.extra}
-    if not (await _review(client, _ACCESS_REVIEWS, who | {"resourceAttributes": wanted})).allowed:
-        raise Denied(403, f"{caller.username} may not patch pod {call.namespace}/{call.name}")
+        raise Denied(HTTPStatus.FORBIDDEN, f"the token is not bound to a pod on node {call.node}")
+    await guard.authorize(caller, ResourceRight("patch", "pods", namespace=call.namespace, name=call.name))
 
 
 async def refit(term: Term, call: RefitCall) -> Grant:
@@ -151,7 +114,3 @@ async def _release_when_seen(term: Term, key: str, pod: Ref, new: Booking) -> No
         await clock.sleep(0.1)
     term.engine.ledger.release(key)
     term.cluster.node_gained(new.node)
-
-
-async def _review(client: Client, resource: Resource, spec: object) -> _Verdict:
-    return msgspec.json.decode(await client.create(resource, {"spec": spec}), type=_Review).status
