@@ -10,9 +10,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.model.presence import Labels, Presence, Term
+from moorage.model.presence import Labels, Presence
 from moorage.model.requests import Booking, Request
 from moorage.placement.probes import Probe
+from moorage.placement.terms import TermIndex
 
 Tally = NDArray[np.int32]  # By Footing, then by row.
 _Key = TypeVar("_Key")
@@ -44,8 +45,8 @@ class Census:
         self.namespaces: dict[str, Labels] = {}
         self.namespaces_listed = True
         self.version = 0
-        self.repelling: Counter[Term] = Counter()  # The terms of booked pods' anti-affinity.
-        self.drawing: Counter[Term] = Counter()  # Their other terms.
+        self.repelling = TermIndex()  # The terms of booked pods' anti-affinity.
+        self.drawing = TermIndex()  # Their other terms.
         self.promised: Counter[str] = Counter()  # The nodes of the seats, holds and claims that it knows.
         self.volumes: dict[str, Counter[tuple[Footing, str]]] = {}  # By id: on which nodes it is used.
         self._crowds: dict[Presence, _Crowd] = {}
@@ -75,10 +76,8 @@ class Census:
         _count(crowd.places, (footing, row), sign)
         for tally, weight in crowd.tallies:
             tally[footing, row] += sign * weight
-        for term in presence.rules.anti_affinity:
-            _count(self.repelling, term, sign)
-        for term in (*presence.rules.affinity, *presence.rules.preferred):
-            _count(self.drawing, term, sign)
+        self.repelling.count(presence.rules.anti_affinity, sign)
+        self.drawing.count((*presence.rules.affinity, *presence.rules.preferred), sign)
         if crowd.places:
             self._empty_crowds.discard(presence)
         else:
@@ -103,12 +102,7 @@ class Census:
         """False only if nothing since that version can have changed where other pods let the request go."""
         if self.version - since > len(self._changes):
             return True
-        presence, volumes = request.presence, {v.id for v in request.volumes if v.sole or v.unbound}
-        return any(
-            (presence and change.presence and presence.minds(change.presence))
-            or any(volume.id in volumes for volume in change.volumes)
-            for change in itertools.islice(self._changes, self.version - since)
-        )
+        return any(concerns(request, change) for change in itertools.islice(self._changes, self.version - since))
 
     def tally(self, probe: Probe, rows: int) -> Tally:
         """Do not change it. The first call visits each distinct presence, and it is kept up to date from then on."""
@@ -148,6 +142,13 @@ class Census:
             self._tallies = {}
             for crowd in self._crowds.values():
                 crowd.tallies = []
+
+
+def concerns(request: Request, booking: Booking) -> bool:
+    """Whether the booking may bar the request from other nodes than its own, or let it onto them."""
+    if request.presence and booking.presence and request.presence.minds(booking.presence):
+        return True
+    return any(used.id == own.id for used in booking.volumes for own in request.volumes if own.sole or own.unbound)
 
 
 def _count(counter: Counter[_Key], key: _Key, sign: int) -> None:

@@ -43,17 +43,17 @@ def _raw_scores(survey: Survey, request: Request, candidates: Mask) -> Iterator[
     if rules.preferred:
         met = [weight * labels.meets(term, survey.rows) for weight, term in rules.preferred]
         yield _NODE_AFFINITY, np.sum(met, axis=0, dtype=np.float64)
-    if pod and (pod.rules.preferred or survey.drawing):
-        yield _POD_AFFINITY, _attraction(survey, pod)
+    if pod and ((drawn_by := survey.keys_drawing(pod)) or pod.rules.preferred):
+        yield _POD_AFFINITY, _attraction(survey, pod, drawn_by)
     if pod and pod.rules.preferred_spreads:
         yield _SPREAD, -_crowding(survey, request, pod, candidates)
 
 
-def _attraction(survey: Survey, pod: Presence) -> Liking:
+def _attraction(survey: Survey, pod: Presence, drawn_by: set[str]) -> Liking:
     attraction = np.zeros(survey.rows)
     for term in pod.rules.preferred:
         attraction += term.weight * survey.nearby(term.key, survey.counts(Selected((term.pods,))))
-    for key in {term.key for term in survey.drawing if pod.is_in(term.pods, survey.census.namespaces)}:
+    for key in sorted(drawn_by):
         attraction += survey.nearby(key, survey.counts(Draws(pod, key)))
     return attraction
 

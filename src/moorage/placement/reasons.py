@@ -1,7 +1,9 @@
 """Why a request fits nowhere: every node's first miss, counted, and the node that came nearest."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 from msgspec import Struct
 
 from moorage.model.presence import NO_POD_RULES
@@ -19,6 +21,7 @@ from moorage.placement.wording import category, detail
 
 NO_NODES = "no nodes"
 _CATEGORIES_IN_SHORT_FORM = 5
+_EXCLUDING = range(Verdict.CORDONED, Verdict.TOPOLOGY_KEY + 1)  # Whatever room the node has.
 
 
 class Reason(Struct, frozen=True):
@@ -49,16 +52,15 @@ class Explanation(Struct, frozen=True):
 
 def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
     books = list(ledger.nodes.values())
-    verdicts = ledger.labels.verdicts(request.rules, len(ledger.table.arrays.nodes)).tolist()
     survey = ledger.survey()
-    barred = survey.verdicts(request).tolist()
+    by_labels = ledger.labels.verdicts(request.rules, survey.rows)
+    verdicts = np.where(by_labels, by_labels, survey.verdicts(request)).tolist()
     subjects = _subjects(survey, request)
     counts: Counter[str] = Counter()
     nearest: dict[str, tuple[tuple[bool, float, int, str], list[Miss]]] = {}
     effort = Effort()
-    for book in books:
-        verdict = verdicts[book.row] or barred[book.row]
-        if Verdict.ALLOWED < verdict <= Verdict.TOPOLOGY_KEY:
+    for book, alike in _samples(books, verdicts):
+        if (verdict := verdicts[book.row]) in _EXCLUDING:
             found = [_rule_miss(book, request, Verdict(verdict))]
         else:
             found = _room_misses(book, request, effort)
@@ -67,7 +69,7 @@ def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
                 found.append(Miss(cause, short=0, wanted=1, subject=subjects.get(cause, "")))
         if found:
             name = category(found[0])
-            counts[name] += 1
+            counts[name] += alike
             # A node that the pod's rules exclude, or that has other hardware, is far however little else it lacks.
             hopeless = found[0].cause <= Cause.WHOLE_ONLY
             rank = (hopeless, 0 if hopeless else sum(miss.distance for miss in found), -found[0].cause, book.node.name)
@@ -84,6 +86,18 @@ def explain(ledger: Ledger, request: Request) -> Steps[Explanation]:
     ]
     reasons.sort(key=lambda reason: (reason.reason != best, -reason.nodes, reason.reason))
     return Explanation(len(books), len(books) - counts.total(), tuple(reasons))
+
+
+def _samples(books: Sequence[NodeBook], verdicts: Sequence[int]) -> Iterator[tuple[NodeBook, int]]:
+    """The nodes to look at, and how many each stands for. One will do for all that the same rule excludes."""
+    groups: defaultdict[int, list[NodeBook]] = defaultdict(list)
+    for book in books:
+        groups[verdicts[book.row]].append(book)
+    for verdict, group in groups.items():
+        if verdict in _EXCLUDING:
+            yield min(group, key=lambda book: book.node.name), len(group)
+        else:
+            yield from ((book, 1) for book in group)
 
 
 def _room_misses(book: NodeBook, request: Request, effort: Effort) -> list[Miss]:

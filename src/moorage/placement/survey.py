@@ -19,6 +19,7 @@ from moorage.placement.census import Census, Footing
 from moorage.placement.labels import LabelIndex, Mask, Verdict
 from moorage.placement.probes import Probe, Repels, Selected
 from moorage.placement.table import Table
+from moorage.placement.terms import TermIndex
 
 Counts = NDArray[np.int64]
 
@@ -34,8 +35,6 @@ class Survey:
         self.labels = labels
         self.present: Mask = table.build_ids > 0
         self.rows = len(self.present)
-        self.repelling = set(census.repelling)
-        self.drawing = set(census.drawing)
         self._table = table
         self._nodes = nodes
         self._sure = Footing.SEAT if for_seat else Footing.POD
@@ -43,6 +42,7 @@ class Survey:
         self._tiers = (0, 1) if census.promised and not for_seat else (1,)
         self._counts: dict[Probe, Counts] = {}  # What is sure, then what is likely, by row.
         self._tried: Counter[tuple[Presence, int, int]] = Counter()  # By presence, row and the tiers it is in.
+        self._tried_repelling, self._tried_drawing = TermIndex(), TermIndex()  # They only grow.
         self._tried_volumes: dict[str, Counter[str]] = {}
 
     def add(self, booking: Booking, row: int, sign: int = 1) -> None:
@@ -51,8 +51,8 @@ class Survey:
             self._tried_volumes.setdefault(volume.id, Counter())[booking.node] += sign
         if presence := booking.presence:
             self._try(presence, row, sign, tiers=2)
-            self.repelling.update(presence.rules.anti_affinity)
-            self.drawing.update(presence.rules.affinity, presence.rules.preferred)
+            self._tried_repelling.count(presence.rules.anti_affinity)
+            self._tried_drawing.count((*presence.rules.affinity, *presence.rules.preferred))
 
     def rely_on(self, seat: Booking, row: int) -> None:
         """Take one of the ledger's seats for a pod."""
@@ -82,7 +82,7 @@ class Survey:
             yield Verdict.POD_AFFINITY, ~self._meets_affinity(pod, tier)
         for term in rules.anti_affinity:
             yield Verdict.ANTI_AFFINITY, self.nearby(term.key, self.counts(shunned_by(term))) > 0
-        for key in {term.key for term in self.repelling if pod.is_in(term.pods, self.census.namespaces, in_doubt=True)}:
+        for key in self._keys_selecting(pod, self.census.repelling, self._tried_repelling, in_doubt=True):
             yield Verdict.REPELLED, self.nearby(key, self.counts(Repels(pod, key))) > 0
         for spread in rules.spreads:
             counted = self.counted_for(spread, rules.spreads, request.rules)
@@ -141,6 +141,14 @@ class Survey:
 
     def is_among(self, pod: Presence, probe: Probe) -> bool:
         return bool(probe.weigh(pod, self.census.namespaces))
+
+    def keys_drawing(self, pod: Presence) -> set[str]:
+        """The topology keys by which other pods would like it near, or far."""
+        return self._keys_selecting(pod, self.census.drawing, self._tried_drawing, in_doubt=False)
+
+    def _keys_selecting(self, pod: Presence, *indexes: TermIndex, in_doubt: bool) -> set[str]:
+        namespaces = self.census.namespaces
+        return {key for index in indexes for key in index.keys_selecting(pod, namespaces, in_doubt=in_doubt)}
 
     def _lasting_bars(self, pod: Presence) -> Iterator[tuple[Verdict, Mask]]:
         """Those that no pod's coming or going changes."""

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from moorage.gangs.claim import Claim
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
+from moorage.placement.census import concerns
 from moorage.placement.effort import Effort
 from moorage.placement.engine import Engine
 from moorage.placement.holds import Heir, Holds
@@ -234,7 +235,10 @@ class Finder:
 
     def _choose_reserved(self, line: Line, refused: Collection[int], effort: Effort) -> Booking | None:
         pod = line.first()
-        heirs, claim = self._holds.open_to(pod.priority), self._claim.yields_to(pod.order)
+        heirs = [heir for heir in self._holds.open_to(pod.priority) if self._is_in_the_way(heir, line.request)]
+        claim = self._claim.yields_to(pod.order)
+        if not (heirs or claim):
+            return None
         nodes = {node for heir in heirs for node in self._holds.by_heir[heir].nodes}
         if line.request.minds_others:  # A reservation may bar it from other nodes than its own.
             rows = np.delete(np.arange(len(self._engine.ledger.table.arrays.nodes)), list(refused))
@@ -242,6 +246,15 @@ class Finder:
             rows = self._rows(nodes | self._claim.nodes if claim else nodes, refused)
         with self._lifted(heirs, claim=claim):
             return self._engine.choose(line.request, rows, effort)
+
+    def _is_in_the_way(self, heir: Heir, request: Request) -> bool:
+        """Lifting a hold is costly, and is news to every line that waits for a neighbour."""
+        ledger = self._engine.ledger
+        return any(
+            ((book := ledger.nodes.get(booking.node)) and ledger.labels.allows(request.rules, book.row))
+            or concerns(request, booking)
+            for booking in self._holds.by_heir[heir].bookings.values()
+        )
 
     @contextmanager
     def _lifted(self, heirs: Sequence[Heir], *, claim: bool) -> Iterator[None]:

@@ -13,11 +13,7 @@ from msgspec import Struct
 from moorage.dialects import objects
 from moorage.dialects.pod_rules import read_pod_rules_or_worst
 from moorage.model.presence import NO_POD_RULES, Labels, PodRules, PodSelector, Presence
-from moorage.model.rules import Operator
-
-# A label that a pod has. None stands for any value, and then the empty key for any pod.
-_Mark = tuple[str, str | None]
-_ANY_POD: _Mark = ("", None)
+from moorage.placement.terms import ANY_POD, Mark, marks_for, marks_on
 
 
 class _Pod(Struct, gc=False):
@@ -35,8 +31,8 @@ class Presences:
         self._pods: dict[str, _Pod] = {}
         self._uses: Counter[PodSelector] = Counter()
         self._keys: set[str] = set()
-        self._selectors: dict[_Mark, set[PodSelector]] = {}  # By the marks of which a pod must have one.
-        self._marked: dict[_Mark, dict[str, None]] = {}  # Uids. Only for `_keys`.
+        self._selectors: dict[Mark, set[PodSelector]] = {}  # By the marks of which a pod must have one.
+        self._marked: dict[Mark, dict[str, None]] = {}  # Uids. Only for `_keys`.
 
     def of(self, uid: str) -> Presence | None:
         return known.presence if (known := self._pods.get(uid)) else None
@@ -72,7 +68,7 @@ class Presences:
             self._uses[selector] -= 1
             if not self._uses[selector]:
                 del self._uses[selector]
-                for mark in _marks_for(selector):
+                for mark in marks_for(selector):
                     self._selectors[mark].remove(selector)
                     if not self._selectors[mark]:
                         del self._selectors[mark]
@@ -89,9 +85,9 @@ class Presences:
                 for uid, known in self._pods.items():
                     if self._mark(uid, known, keys) and known.presence:
                         affected[uid] = None
-            for mark in _marks_for(selector):
+            for mark in marks_for(selector):
                 self._selectors.setdefault(mark, set()).add(selector)
-                candidates = self._pods if mark == _ANY_POD else self._marked.get(mark, {})
+                candidates = self._pods if mark == ANY_POD else self._marked.get(mark, {})
                 affected |= {uid: None for uid in candidates if self._pods[uid].presence is None}
         return affected
 
@@ -105,7 +101,7 @@ class Presences:
         labels = known.labels
         if known.rules is NO_POD_RULES and not any(
             selector.selects(known.namespace, labels, {}, in_doubt=True)
-            for mark in (_ANY_POD, *_marks_on(labels, self._keys))
+            for mark in (ANY_POD, *_marks_on(labels, self._keys))
             for selector in self._selectors.get(mark, ())
         ):
             return None
@@ -113,13 +109,5 @@ class Presences:
         return Presence(known.namespace, shown, known.rules, known.leaving)
 
 
-def _marks_on(labels: Labels, keys: Collection[str]) -> list[_Mark]:
-    return [(key, each) for key, value in labels.items() if key in keys for each in (value, None)]
-
-
-def _marks_for(selector: PodSelector) -> Collection[_Mark]:
-    if selector.labels is None:
-        return ()
-    if listing := next((each for each in selector.labels if each.operator is Operator.IN), None):
-        return dict.fromkeys((listing.key, value) for value in listing.values)
-    return [next(((each.key, None) for each in selector.labels if each.operator is Operator.EXISTS), _ANY_POD)]
+def _marks_on(labels: Labels, keys: Collection[str]) -> list[Mark]:
+    return marks_on(label for label in labels.items() if label[0] in keys)
