@@ -170,6 +170,32 @@ async def test_another_schedulers_nominee_counts_for_equal_and_lower_priorities(
 
 
 @simulated
+async def test_a_nomination_of_its_own_gives_a_pod_no_right_to_the_room_of_another_schedulers_nominee(world):
+    nominated = {"cpu": 3, "priority": 5, "status": {"nominatedNodeName": "n"}}
+    world.add(node("n", cpu=4), pod("ours", **nominated), pod("theirs", schedulerName="other", **nominated))
+    await world.start()
+    await world.pass_time(60)
+    assert world.node_of("ours") is None
+    remove(world, "theirs")
+    await world.bound("ours")
+
+
+@simulated
+async def test_of_two_nominees_that_exclude_each_other_the_one_whose_victim_is_leaving_keeps_the_node(world):
+    nominated = {"cpu": 33, "priority": 5, "status": {"nominatedNodeName": "n"}}
+    world.add(node("n", 1, cpu=64), running("victim", "n", 0), pod("heir", 1, **nominated))
+    leader = await world.start()
+    await world.until(lambda: terminating(world) == ["victim"])
+    await leader.kill()
+    world.add(pod("rival", **nominated))
+    await world.start("b")
+    await world.pass_time(20)
+    assert (nominee(world.api, "heir"), nominee(world.api, "rival"), world.node_of("rival")) == ("n", None, None)
+    remove(world, "victim")
+    assert await world.bound("heir") == "n"
+
+
+@simulated
 async def test_a_pod_tries_its_nominee_first_and_loses_one_that_is_of_no_use(world):
     world.add(node("m", 2), node("n", 2), running("a", "m", 0))
     world.add(pod("p", 1, status={"nominatedNodeName": "n"}), pod("q", 3, status={"nominatedNodeName": "m"}))

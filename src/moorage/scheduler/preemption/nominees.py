@@ -48,6 +48,15 @@ class Nominees:
             for uid in [uid for uid in uids if uid not in self._holds]:
                 self.place(uid)
 
+    def next_unsettled(self) -> str:
+        """Of two of our own that a node cannot both hold, the one that is settled first gives way.
+
+        So one that waits for pods to leave comes last, or else they would have been evicted for nothing.
+        """
+        first = next(iter(self.unsettled))
+        rivals = [uid for uid in self._by_node[self._nodes[first]] if uid in self.unsettled]
+        return next((uid for uid in rivals if not self._awaits_departures(uid)), first) if len(rivals) > 1 else first
+
     def place(self, uid: str) -> None:
         """On the devices that are nearest to being free. A gang's members are held together, once it has a problem."""
         cluster = self._cluster
@@ -60,6 +69,11 @@ class Nominees:
             cluster.holds.put(uid, title, pod.spec.priority, account_of(pod), [place])
             self._placing = False
         self._holds[uid] = cluster.holds.by_heir[uid]
+
+    def _awaits_departures(self, uid: str) -> bool:
+        cluster, node = self._cluster, self._nodes[uid]
+        request = self._request(cluster.occupants.nominated[uid])
+        return request is not None and not seat_all(cluster.ledger, node, [request], cluster.holds.heir_of)
 
     def _nearest_place(self, pod: objects.Pod) -> Booking | None:
         cluster, node = self._cluster, pod.status.nominated_node_name

@@ -146,7 +146,7 @@ class Preemptor(Remedy):
     def work(self) -> None:
         now = self._cluster.now()
         if self._nominees.unsettled:
-            self._settle_nominee(next(iter(self._nominees.unsettled)))
+            self._settle_nominee(self._nominees.next_unsettled())
         elif self._to_review or (self._promises.by_heir and now >= self._review_at):
             self._review(now)
         elif self._steps:
