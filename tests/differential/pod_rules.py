@@ -124,6 +124,36 @@ def nominated_company(case):
         append(case.probe, _SPREAD, _constraint(case, case.key("bay")))
 
 
+def only_a_nominee_repels(case):
+    """Whether kube-scheduler overlooks the anti-affinity of a nominee that counts against the probe.
+
+    It skips the rule if the probe has no required terms and no bound pod repels it, before it looks at nominees.
+    """
+    others = [pod for pod in case.all("Pod") if pod is not case.probe and _required(pod, "podAntiAffinity")]
+    if _required(case.probe, "podAffinity") or _required(case.probe, "podAntiAffinity"):
+        return False
+    if any("nodeName" in pod["spec"] for pod in others):
+        return False
+    return any(_counts_on_the_target(case, pod) and _repels_the_probe(case, pod) for pod in others)
+
+
+def _required(pod, kind):
+    return pod["spec"].get("affinity", {}).get(kind, {}).get(REQUIRED, [])
+
+
+def _counts_on_the_target(case, nominee):
+    its, probes = (PRIORITIES[pod["spec"]["priorityClassName"]] for pod in (nominee, case.probe))
+    return nominee["status"]["nominatedNodeName"] == name_of(case.target) and its >= probes
+
+
+def _repels_the_probe(case, nominee):
+    return any(
+        term["topologyKey"] in case.target["metadata"]["labels"]
+        and term["labelSelector"]["matchLabels"].items() <= case.probe["metadata"]["labels"].items()
+        for term in _required(nominee, "podAntiAffinity")
+    )
+
+
 def _nominee(case, node):
     """A pod that waits for its victim to leave the node. Only those two want what they contend for."""
     licence = "example.com/licence"

@@ -148,13 +148,14 @@ async def _remove_writable(client, resource):
 
 
 async def _hear(client, cases, scheduler):
-    """Let a scheduler run until it has judged every probe, or has had its time."""
-    deadline = client.clock.monotonic() + _PATIENCE_SECONDS
-    while client.clock.monotonic() < deadline:
+    """Let a scheduler run until it has judged every probe, or has judged none for a long time."""
+    unheard, deadline = len(cases), client.clock.monotonic() + _PATIENCE_SECONDS
+    while unheard and client.clock.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS + len(cases) / 500)
         scheduler.check()
-        if _SILENCE not in (await _verdicts(client, cases)).values():
-            break
+        before, unheard = unheard, list((await _verdicts(client, cases)).values()).count(_SILENCE)
+        if unheard < before:
+            deadline = client.clock.monotonic() + _PATIENCE_SECONDS
     scheduler.kill()
     return await _verdicts(client, cases)
 
