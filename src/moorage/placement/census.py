@@ -19,7 +19,7 @@ Tally = NDArray[np.int32]  # By Footing, then by row.
 _Key = TypeVar("_Key")
 
 _MAX_TALLIES, _MAX_CELLS = 2048, 4_000_000  # The second is tallies times nodes, at 12 bytes each.
-_CHANGES_KEPT = 64
+_CHANGES_KEPT, _CHANGES_WEIGHED = 2048, 64
 
 
 class Footing(IntEnum):
@@ -53,12 +53,12 @@ class Census:
         self._empty_crowds: set[Presence] = set()  # They are kept for a while, as a trial soon refills them.
         self._tallies: dict[Probe, Tally] = {}
         self._rows = 0
-        self._changes: deque[Booking] = deque(maxlen=_CHANGES_KEPT)  # The latest first.
+        self._changes: deque[tuple[Booking, int]] = deque(maxlen=_CHANGES_KEPT)  # With signs, the latest first.
 
     def charge(self, booking: Booking, sign: int) -> None:
         """For a booking on any node, known or not."""
         self.version += 1
-        self._changes.appendleft(booking)
+        self._changes.appendleft((booking, sign))
         if booking.holder:
             _count(self.promised, booking.node, sign)
         for volume in booking.volumes:
@@ -102,7 +102,14 @@ class Census:
         """False only if nothing since that version can have changed where other pods let the request go."""
         if self.version - since > len(self._changes):
             return True
-        return any(concerns(request, change) for change in itertools.islice(self._changes, self.version - since))
+        # A booking that was lifted for a trial and put back is no news. Or else each trial would cause more of them.
+        net: Counter[int] = Counter()
+        bookings = {}
+        for booking, sign in itertools.islice(self._changes, self.version - since):
+            net[id(booking)] += sign
+            bookings[id(booking)] = booking
+        changed = [bookings[each] for each, count in net.items() if count]
+        return len(changed) > _CHANGES_WEIGHED or any(concerns(request, booking) for booking in changed)
 
     def tally(self, probe: Probe, rows: int) -> Tally:
         """Do not change it. The first call visits each distinct presence, and it is kept up to date from then on."""
