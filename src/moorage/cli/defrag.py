@@ -8,7 +8,7 @@ import typer
 
 from moorage.cli.device_config import DeviceConfig
 from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
-from moorage.cli.output import console, plain, print_json, table
+from moorage.cli.output import console, plain, print_data, table
 
 if TYPE_CHECKING:
     from moorage.scheduler.defrag.command import Answer
@@ -64,8 +64,8 @@ def defrag(
 
     logging.disable(logging.WARNING)
     answer = asyncio.run(run())
-    if output is Format.JSON:
-        print_json(answer)
+    if output is not Format.TEXT:
+        print_data(answer, output)
     raise typer.Exit(_EXIT_CODES.get(answer.state, 0))
 
 

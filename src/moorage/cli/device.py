@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from moorage.cli.options import Context, Format, Kubeconfig, Output
-from moorage.cli.output import console, plain, print_json, table
+from moorage.cli.output import console, plain, print_data, table
 
 if TYPE_CHECKING:
     from moorage.cli.device_orders import Listing
@@ -52,8 +52,8 @@ def list_devices(
             return await survey(client, node, everything=everything)
 
     listing = asyncio.run(ask())
-    if output is Format.JSON:
-        print_json(listing)
+    if output is not Format.TEXT:
+        print_data(listing, output)
     else:
         _show(listing)
 

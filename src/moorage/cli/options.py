@@ -10,6 +10,7 @@ import typer
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
+    YAML = "yaml"
 
 
 Kubeconfig = Annotated[
@@ -17,7 +18,10 @@ Kubeconfig = Annotated[
     typer.Option("--kubeconfig", help="Default: $KUBECONFIG, then ~/.kube/config, then the pod's service account."),
 ]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context. Default: its current one.")]
-Output = Annotated[Format, typer.Option("--output", "-o", help="Text for people, or JSON for programs.")]
+Output = Annotated[Format, typer.Option("--output", "-o", help="Text for people, or JSON or YAML for programs.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: the context's.")]
+AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")]
+Watch = Annotated[bool, typer.Option("--watch", "-w", help="Answer again whenever the answer changes, until Ctrl-C.")]
 SchedulerNames = Annotated[
     list[str] | None,
     typer.Option("--scheduler-name", help="A schedulerName that Moorage takes. Repeatable.", show_default="moorage"),

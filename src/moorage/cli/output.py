@@ -3,8 +3,11 @@
 import sys
 
 import msgspec
+import yaml
 from rich.console import Console
 from rich.table import Table
+
+from moorage.cli.options import Format
 
 
 def console() -> Console:
@@ -24,5 +27,11 @@ def table(*headers: str) -> Table:
     return result
 
 
-def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+def print_data(value: object, format: Format) -> None:
+    """Print `value` for a program. The YAML holds exactly what the JSON would."""
+    encoded = msgspec.json.encode(value)
+    if format is Format.YAML:
+        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # A large cluster is too much for the pure one.
+        print(yaml.dump(msgspec.json.decode(encoded), Dumper=dumper, sort_keys=False, width=120), end="")
+    else:
+        print(msgspec.json.format(encoded).decode())

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from moorage.cli.device_config import DeviceConfig
 from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
-from moorage.cli.output import console, plain, print_json, table
+from moorage.cli.output import console, plain, print_data, table
 from moorage.model.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ def status(
     chosen = next((view for view in cluster.nodes if view.name == node), None)
     if node is not None and chosen is None:
         raise InvalidInput(f"there is no node {node}. `moorage status` lists the nodes.")
-    if output is Format.JSON:
-        print_json(chosen or cluster)
+    if output is not Format.TEXT:
+        print_data(chosen or cluster, output)
     elif chosen:
         console().print(_nodes_table([chosen]), "", _devices_table(chosen), sep="\n")
     else:

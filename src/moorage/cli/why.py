@@ -8,7 +8,7 @@ import typer
 
 from moorage.cli.device_config import DeviceConfig
 from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
-from moorage.cli.output import console, plain, print_json, table
+from moorage.cli.output import console, plain, print_data, table
 
 if TYPE_CHECKING:
     from moorage.scheduler.advice import Advice
@@ -50,8 +50,8 @@ def why(
 
     logging.disable(logging.WARNING)  # Faults that matter to this pod are part of the answer.
     diagnosis = asyncio.run(ask())
-    if output is Format.JSON:
-        print_json(diagnosis)
+    if output is not Format.TEXT:
+        print_data(diagnosis, output)
     elif isinstance(diagnosis, GangDiagnosis):
         console().print(plain(diagnosis.summary))
         _show_advice(diagnosis.advice)
