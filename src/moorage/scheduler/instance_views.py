@@ -98,15 +98,27 @@ def instance_views(snapshot: Snapshot) -> list[InstanceView]:
     return [_Reading(snapshot, key).view() for key in sorted(snapshot.instances)]
 
 
+def describe_instance(snapshot: Snapshot, key: Key) -> InstanceDiagnosis:
+    """What can be said with no planning and no request, so the snapshot stays as it is."""
+    reading = _Reading(snapshot, key)
+    ended = reading.status.phase in (Phase.SUCCEEDED, Phase.FAILED)
+    return _diagnosis(reading, [] if ended else list(_about_pods(snapshot, reading)))
+
+
 async def explain_instance(client: Client, snapshot: Snapshot, key: Key) -> InstanceDiagnosis:
     reading = _Reading(snapshot, key)
-    view, status = reading.view(), reading.status
+    status = reading.status
     findings = []
     if status.phase not in (Phase.SUCCEEDED, Phase.FAILED):
         findings += [*_about_pods(snapshot, reading), *_about_gangs(snapshot, reading)]
         if (seconds := status.not_before - client.clock.now().timestamp()) > 0:
             findings.append(f"It backs off for {seconds:,.0f} more seconds.")
         findings += filter(None, [await _about_the_assembler(client)])
+    return _diagnosis(reading, findings)
+
+
+def _diagnosis(reading: _Reading, findings: list[str]) -> InstanceDiagnosis:
+    view, status = reading.view(), reading.status
     summary = f"instance {view.name} is {view.phase}"
     if view.generation:
         summary += f", in generation {view.generation:,} after {view.restarts:,} restart{'s' * (view.restarts != 1)}"

@@ -77,7 +77,7 @@ class Overview(Struct, kw_only=True, rename="camel"):
 
 def overview(snapshot: Snapshot) -> Overview:
     cluster = snapshot.cluster
-    nodes = [_node_view(book, snapshot) for _, book in sorted(cluster.ledger.nodes.items())]
+    nodes = [node_view(book, snapshot) for _, book in sorted(cluster.ledger.nodes.items())]
     devices = [device for node in nodes for device in node.devices]
     return Overview(
         devices=len(devices),
@@ -112,7 +112,7 @@ def gang_view(gang: Gang, ledger: Ledger) -> GangView:
     )
 
 
-def _node_view(book: NodeBook, snapshot: Snapshot) -> NodeView:
+def node_view(book: NodeBook, snapshot: Snapshot) -> NodeView:
     node = book.node
     tenants: dict[str, set[str]] = {}
     for uid, booking in book.bookings.items():
