@@ -82,8 +82,8 @@ class Presence(Struct, frozen=True, cache_hash=True):
     def is_in(self, pods: PodSelector, namespaces: Namespaces, *, in_doubt: bool = False) -> bool:
         return pods.selects(self.namespace, dict(self.labels), namespaces, in_doubt=in_doubt)
 
-    def minds(self, other: "Presence") -> bool:
+    def minds(self, other: "Presence", namespaces: Namespaces) -> bool:
         """Whether the other's coming or going may change where this pod is allowed."""
-        return any(other.is_in(pods, {}, in_doubt=True) for pods in self.rules.required_selectors()) or any(
-            self.is_in(term.pods, {}, in_doubt=True) for term in other.rules.anti_affinity
+        return any(other.is_in(pods, namespaces, in_doubt=True) for pods in self.rules.required_selectors()) or any(
+            self.is_in(term.pods, namespaces, in_doubt=True) for term in other.rules.anti_affinity
         )

@@ -109,7 +109,13 @@ class Census:
             net[id(booking)] += sign
             bookings[id(booking)] = booking
         changed = [bookings[each] for each, count in net.items() if count]
-        return len(changed) > _CHANGES_WEIGHED or any(concerns(request, booking) for booking in changed)
+        return len(changed) > _CHANGES_WEIGHED or any(self.concerns(request, booking) for booking in changed)
+
+    def concerns(self, request: Request, booking: Booking) -> bool:
+        """Whether the booking may bar the request from other nodes than its own, or let it onto them."""
+        if request.presence and booking.presence and request.presence.minds(booking.presence, self.namespaces):
+            return True
+        return any(used.id == own.id for used in booking.volumes for own in request.volumes if own.sole or own.unbound)
 
     def tally(self, probe: Probe, rows: int) -> Tally:
         """Do not change it. The first call visits each distinct presence, and it is kept up to date from then on."""
@@ -149,13 +155,6 @@ class Census:
             self._tallies = {}
             for crowd in self._crowds.values():
                 crowd.tallies = []
-
-
-def concerns(request: Request, booking: Booking) -> bool:
-    """Whether the booking may bar the request from other nodes than its own, or let it onto them."""
-    if request.presence and booking.presence and request.presence.minds(booking.presence):
-        return True
-    return any(used.id == own.id for used in booking.volumes for own in request.volumes if own.sole or own.unbound)
 
 
 def _count(counter: Counter[_Key], key: _Key, sign: int) -> None:

@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from moorage.gangs.claim import Claim
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
-from moorage.placement.census import concerns
 from moorage.placement.effort import Effort
 from moorage.placement.engine import Engine
 from moorage.placement.holds import Heir, Holds
 from moorage.scheduler.cluster import PendingPod
+from moorage.scheduler.deferral import Deferral
 from moorage.scheduler.lines import Line, Lines
 
 _FEW_NODES = 8  # Up to this many, asking each node directly is cheaper than a decision.
@@ -66,6 +66,7 @@ class Finder:
         self._offered: set[str] = set()  # Nodes that gained something, which the `_unasked` lines have yet to try.
         self._unasked: list[Line] = []
         self._singly = 0
+        self._deferral = Deferral(lines)
         self._judged_at: WeakKeyDictionary[Line, int] = WeakKeyDictionary()  # The census's version.
         self._verdicts: WeakKeyDictionary[Line, NDArray[np.int8]] = WeakKeyDictionary()  # Good until it has news.
 
@@ -75,7 +76,10 @@ class Finder:
 
     def place_or_park(self, line: Line) -> Booking | None:
         """A place for the first pod of a ready line. Books nothing."""
-        if (booking := self._slice(line)) is None:
+        is_new = line not in self._judged_at
+        if (booking := self._slice(line)) or is_new:
+            self._deferral.note_progress()
+        if booking is None:
             self._lines.park(line)
             if line not in self._unfinished:
                 self._on_no_room(line)
@@ -109,9 +113,11 @@ class Finder:
 
         The first of them usually takes all the room, so the others are asked only after it has had its turn.
         """
+        if self._deferral.nodes:
+            self._gained |= self._deferral.take_due()
         if self._gained:
             self._offered, self._gained = self._offered | self._gained, set()
-            self._unasked, self._singly = list(self._lines.parked.values()), _UNPARKED_SINGLY
+            self._unasked, self._singly = self._deferral.lines_to_ask(self._offered), _UNPARKED_SINGLY
         elif self._unasked:
             self._unasked = list(filter(self._lines.is_parked, self._unasked))
         else:
@@ -252,7 +258,7 @@ class Finder:
         ledger = self._engine.ledger
         return any(
             ((book := ledger.nodes.get(booking.node)) and ledger.labels.allows(request.rules, book.row))
-            or concerns(request, booking)
+            or ledger.census.concerns(request, booking)
             for booking in self._holds.by_heir[heir].bookings.values()
         )
 
