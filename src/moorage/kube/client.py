@@ -153,8 +153,12 @@ class Client:
                 raise self._silent(request, limit_seconds) from None
             await self._pause_or_raise(stream.response, attempt)
 
-    async def create(self, resource: Resource, body: object, *, namespace: str | None = None) -> bytes:
-        return await self._write("POST", resource.path(namespace or self.default_namespace), body)
+    async def create(
+        self, resource: Resource, body: object, *, namespace: str | None = None, dry_run: bool = False
+    ) -> bytes:
+        """A dry run goes through admission and answers with what would be stored, and stores nothing."""
+        path = resource.path(namespace or self.default_namespace)
+        return await self._write("POST", f"{path}?dryRun=All" if dry_run else path, body)
 
     async def replace(
         self, resource: Resource, name: str, body: object, *, namespace: str | None = None, subresource: str = ""
