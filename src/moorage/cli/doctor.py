@@ -1,0 +1,95 @@
+"""`moorage doctor`"""
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.padding import Padding
+from rich.text import Text
+
+from moorage.cli.device_config import DeviceConfig, load_catalog
+from moorage.cli.exits import Exit
+from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
+from moorage.cli.output import console, plain, print_data
+from moorage.doctor.findings import Finding, Report, Status
+from moorage.model.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from moorage.doctor.facts import Facts
+
+_STYLES = {Status.FAILED: "bold red", Status.WARNING: "yellow", Status.NOT_CHECKED: "cyan", Status.PASSED: "green"}
+
+
+def doctor(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="Where to try a pod in a dry run. Default: the context's.")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Also fail for a warning, or a check not made.")] = False,
+    agent_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The agent's settings. Default: its DaemonSet's.")
+    ] = None,
+    lease_namespace: Annotated[
+        str, typer.Option(help="Where services that are run by hand keep their Leases.")
+    ] = "kube-system",
+    scheduler_name: SchedulerNames = None,
+    device_config: DeviceConfig = None,
+    xpu_templates: XpuTemplates = None,
+    node_selector: NodeSelector = "",
+    output: Output = Format.TEXT,
+) -> None:
+    """Check an installation, and say how to mend what is wrong. It changes nothing."""
+    from moorage.doctor.examine import examine
+    from moorage.doctor.gather import Given, gather
+    from moorage.kube.client import connect
+
+    given = Given(
+        namespace=namespace,
+        scheduler_name=scheduler_name[0] if scheduler_name else "",
+        catalog=load_catalog(device_config, xpu_templates) if device_config or xpu_templates else None,
+        node_selector=node_selector,
+        lease_namespace=lease_namespace,
+        agent_settings=_read(agent_config) if agent_config else None,
+    )
+
+    async def ask() -> "Facts":
+        async with connect(kubeconfig, context) as client:
+            return await gather(client, given)
+
+    report = examine(asyncio.run(ask()))
+    if output is Format.TEXT:
+        _show(report)
+    else:
+        print_data(report, output)
+    if report.count(Status.FAILED) or (strict and report.count(Status.WARNING, Status.NOT_CHECKED)):
+        raise typer.Exit(Exit.NEGATIVE)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"cannot use {path}: {error}") from None
+
+
+def _show(report: Report) -> None:
+    out = console()
+    for check in report.checks:
+        word = check.status.upper() if check.status is Status.FAILED else check.status
+        note = f": {plain(check.note)}" if check.note else ""
+        out.print(Text.assemble((f"{word:13}", _STYLES.get(check.status, "dim")), check.title, note))
+        for finding in check.findings:
+            for indent, line in _lines(finding):
+                out.print(Padding.indent(line, indent))
+    counts = (f"{status.capitalize()}: {count}." for status in Status if (count := report.count(status)))
+    out.print(f"\n{' '.join(counts)}")
+
+
+def _lines(finding: Finding) -> list[tuple[int, str]]:
+    more = finding.count - len(finding.examples)
+    subjects = [*map(plain, finding.examples), *[f"and {more:,} more"] * (more > 0)]
+    return [(4, f"{finding.problem} [{finding.code}]"), *((6, each) for each in subjects), (4, f"Mend: {finding.cure}")]
