@@ -1,0 +1,37 @@
+"""The chart's files that come from the code. `python -m tests.chart.generated` writes them again."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from moorage.dialects.admission.configuration import configuration
+from moorage.dialects.admission.triggers import triggers_of
+from moorage.dialects.catalog import DEFAULT_CATALOG
+from moorage.dialects.crds import definitions
+from tests.support.helm import CHART
+
+ALERTS = CHART.parents[1] / "examples" / "monitoring" / "alerts.yaml"
+_HEADER = "# Written by `python -m tests.chart.generated`.\n"
+
+
+def files() -> dict[Path, str]:
+    texts = {"crds.yaml": definitions(), "names.yaml": yaml.safe_dump(_names(), width=110), "alerts.yaml": ALERTS.read_text()}
+    return {CHART / "files" / name: _HEADER + text for name, text in texts.items()}
+
+
+def _names() -> dict:
+    triggers = triggers_of(DEFAULT_CATALOG)
+    resources = sorted(triggers.unless_zero)
+    (condition,) = configuration(DEFAULT_CATALOG, {})["webhooks"][0]["matchConditions"]
+    return {
+        "resources": resources,
+        "xpuResources": sorted(triggers.always),
+        "otherResources": sorted({vendor.priority for vendor in DEFAULT_CATALOG.vendors} - {""}),
+        "webhookCondition": condition["expression"].replace(json.dumps(resources), "RESOURCES"),
+    }
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text)
