@@ -21,7 +21,7 @@ crds:
 # The text of HAMi's device-config.yaml, and of volcano-xpu's virtual-template-config.yaml.
 deviceConfig: ""
 xpuTemplates: ""
-# Resource names that deviceConfig or the agent's settings add, so that the webhook and the extender see those pods.
+# More resources whose pods the webhook and the extender must see. Those that deviceConfig names are found there.
 extraResources: []
 
 scheduler:
@@ -87,6 +87,7 @@ admission:
   devicePlugins: [] # They may update the keys by which a plugin reports progress.
   otherSchedulers: [] # They may write HAMi's and volcano-xpu's records, during a migration.
   extraKeys: [] # More pod annotations that only the scheduler and device plugins may write.
+  extraNodeKeys: [] # Labels and annotations that your own admission webhooks change when a node is patched.
 
 rbac:
   aggregate: true # Adds Instances and Gangs to the built-in view, edit and admin roles.

@@ -1,5 +1,5 @@
 # Written by `python -m tests.chart.generated`.
-# Prometheus alerting rules for device health. Name this file in rule_files; it is not a Kubernetes object.
+# Prometheus alerting rules for Moorage. Name this file in rule_files; it is not a Kubernetes object.
 groups:
   - name: moorage-health
     rules:
@@ -44,3 +44,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} pods cannot be evicted from their devices. See their EvictionBlocked events."
+  - name: moorage-services
+    rules:
+      - alert: MoorageSchedulerHasNoLeader
+        expr: absent(moorage_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No scheduler replica leads, so no pod is placed. Run `moorage doctor`.
+      - alert: MoorageAssemblerHasNoLeader
+        expr: max(moorage_assembler_leader) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No assembler replica leads, so no instance starts or restarts. Run `moorage doctor`.
+      - alert: MoorageDriverDown
+        expr: moorage_driver_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The driver on {{ $labels.instance }} does not answer, so its devices take no new work."

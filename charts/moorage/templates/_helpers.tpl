@@ -9,10 +9,14 @@
 {{- printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote -}}
 {{- end -}}
 
-{{/* The resource names that ask for an accelerator, apart from volcano-xpu's. */}}
+{{/* The resource names that ask for an accelerator, apart from volcano-xpu's. A device config can add some. */}}
 {{- define "moorage.resources" -}}
 {{- $names := .Files.Get "files/names.yaml" | fromYaml -}}
-{{- concat $names.resources .Values.extraResources | uniq | sortAlpha | toJson -}}
+{{- $all := concat $names.resources .Values.extraResources -}}
+{{- range regexFindAll `(?i)\bresource[a-z]*"?: *["']?[-a-z0-9.]+/[-\w.]+` .Values.deviceConfig -1 -}}
+  {{- $all = append $all (regexFind `[-\w.]+/[-\w.]+$` .) -}}
+{{- end -}}
+{{- $all | uniq | sortAlpha | toJson -}}
 {{- end -}}
 
 {{/* Takes a list of {namespace, name}. */}}

@@ -1,0 +1,38 @@
+{{- /* Narrows the scheduler's and the assembler's rights where RBAC cannot. */}}
+{{- if .Values.admission.enabled }}
+{{- $names := .Files.Get "files/names.yaml" | fromYaml }}
+{{- $condition := printf "request.userInfo.username in ['%s', '%s']" (include "moorage.username" (list . "scheduler")) (include "moorage.username" (list . "assembler")) }}
+{{ include "moorage.policy" (list . "services-updates") }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, pods]}
+  matchConditions:
+    - {name: a-service, expression: {{ quote $condition }}}
+  variables:
+    {{- include "moorage.cel.changes" . | trim | nindent 4 }}
+  validations:
+    - expression: >-
+        {{- include "moorage.cel.keepsSpec" . | nindent 8 }}
+      reason: Forbidden
+      message: Moorage's services may not change a spec, owners or finalizers.
+    - expression: >-
+        request.resource.resource != 'nodes' || (variables.labels + variables.annotations).all(k,
+          k in {{ concat $names.nodeLocks (list "moorage.dev/reset-permit") .Values.admission.extraNodeKeys | toJson }})
+      reason: Forbidden
+      message: on a node, Moorage's scheduler may change only the locks and the reset permit.
+---
+{{ include "moorage.policy" (list . "services-state") }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, DELETE], resources: [leases]}
+  matchConditions:
+    - {name: a-service, expression: {{ quote $condition }}}
+  validations:
+    - expression: request.operation != 'CREATE' || request.name.startsWith('moorage-')
+      reason: Forbidden
+      message: the names of the Leases and ConfigMaps that Moorage's services create start with moorage-.
+    - expression: request.operation != 'DELETE' || 'moorage.dev/creator' in dyn(oldObject.metadata).?labels.orValue({})
+      reason: Forbidden
+      message: Moorage's scheduler may delete only the Leases of programs that made placement groups.
+{{- end }}
