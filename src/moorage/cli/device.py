@@ -1,17 +1,20 @@
 """`moorage device`"""
 
-import asyncio
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 
-from moorage.cli.options import Context, Format, Kubeconfig, Output
-from moorage.cli.output import console, plain, print_data, table
+from moorage.cli import names
+from moorage.cli.answers import Question
+from moorage.cli.options import Context, ExitCode, Format, Kubeconfig, Output, Watch
+from moorage.cli.output import plain, table
+from moorage.cli.targets import read_target
 
 if TYPE_CHECKING:
     from moorage.cli.device_orders import Listing
+    from moorage.kube.client import Client
 
 device = typer.Typer(no_args_is_help=True, help="Show devices' health, and take them out of service or put them back.")
 
@@ -37,29 +40,33 @@ _VERBS = {
 
 @device.command("list")
 def list_devices(
-    node: Annotated[str | None, typer.Argument(help="Only this node's, with its history.")] = None,
+    node: Annotated[
+        str | None, typer.Argument(help="Only this node's, with its history.", autocompletion=names.nodes)
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Also the devices that have nothing to tell.")] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     output: Output = Format.TEXT,
+    watch: Watch = False,
+    exit_code: ExitCode = False,
 ) -> None:
     """Show the devices that have a fault, or are out of service."""
     from moorage.cli.device_orders import survey
-    from moorage.kube.client import connect
+    from moorage.model.health import Phase
 
-    async def ask() -> "Listing":
-        async with connect(kubeconfig, context) as client:
-            return await survey(client, node, everything=everything)
+    name = None if node is None else read_target([node], "node").name
 
-    listing = asyncio.run(ask())
-    if output is not Format.TEXT:
-        print_data(listing, output)
-    else:
-        _show(listing)
+    async def ask(client: "Client") -> "Listing":
+        return await survey(client, name, everything=everything)
+
+    def is_bad_news(listing: "Listing") -> bool:
+        return bool(listing.problems) or any(row.phase is not Phase.IN_SERVICE for row in listing.devices)
+
+    Question(ask, _show, is_bad_news).answer(kubeconfig, context, output, watch=watch, exit_code=exit_code)
 
 
-def _show(listing: "Listing") -> None:
-    out, devices = console(), table("NODE", "INDEX", "DEVICE", "PHASE", "FAULTS", "ORDERS", "REASON")
+def _show(out: Console, listing: "Listing") -> None:
+    devices = table("NODE", "INDEX", "DEVICE", "PHASE", "FAULTS", "ORDERS", "REASON")
     for row in listing.devices:
         faults = ", ".join(f"{fault.code} ({fault.level})" for fault in row.faults)
         index = "" if row.index is None else str(row.index)
@@ -82,28 +89,29 @@ def _time(seconds: float) -> str:
         return "?"
 
 
-def _order(verb: str, node: str, which: str, reason: str, kubeconfig: Path | None, context: str | None) -> None:
-    from moorage.cli.device_orders import give_order
-    from moorage.kube.client import connect
-
-    async def give() -> str:
-        async with connect(kubeconfig, context) as client:
-            return await give_order(client, node, which, verb, reason)
-
-    console().print(plain(f"{asyncio.run(give())} on {node} {_VERBS[verb][1]}"))
-    console().print(plain(f"Follow it with: moorage device list {node}"))
-
-
 def _add_command(verb: str) -> None:
     @device.command(verb, help=_VERBS[verb][0])
     def command(
-        node: Annotated[str, typer.Argument(help="The node's name.")],
+        node: Annotated[str, typer.Argument(help="The node's name.", autocompletion=names.nodes)],
         which: Annotated[str, typer.Argument(metavar="DEVICE", help="The device's id or index.")],
         reason: Annotated[str, typer.Option(help="Shown with the device, and in its history.")] = "",
         kubeconfig: Kubeconfig = None,
         context: Context = None,
+        output: Output = Format.TEXT,
+        exit_code: ExitCode = False,
     ) -> None:
-        _order(verb, node, which, reason, kubeconfig, context)
+        from moorage.cli.device_orders import give_order
+
+        name = read_target([node], "node").name
+
+        async def give(client: "Client") -> dict[str, str]:
+            return {"node": name, "id": await give_order(client, name, which, verb, reason), "order": verb}
+
+        def show(out: Console, given: dict[str, str]) -> None:
+            out.print(plain(f"{given['id']} on {name} {_VERBS[verb][1]}"))
+            out.print(plain(f"Follow it with: moorage device list {name}"))
+
+        Question(give, show, lambda _given: False).answer(kubeconfig, context, output, watch=False, exit_code=exit_code)
 
 
 for _verb in _VERBS:

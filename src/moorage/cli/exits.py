@@ -1,6 +1,13 @@
 """What the command's exit status means. docs/reference.md has the same table."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
+
+from moorage.model.errors import MoorageError
+
+_MISSING = re.compile(r"there is no (pod|gang|instance|node) |the Instance .* does not exist")
 
 
 class Exit(IntEnum):
@@ -14,4 +21,31 @@ class Exit(IntEnum):
     FORBIDDEN = 6
     UNREACHABLE = 7
     INTERRUPTED = 130  # 128 + SIGINT, as in a shell.
-    BROKEN_PIPE = 141  # 128 + SIGPIPE.
+
+
+class Failure(MoorageError):
+    """An error with an exit status of its own."""
+
+    def __init__(self, message: str, status: Exit) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@contextmanager
+def failures_told_apart(wanted: bool) -> Iterator[None]:
+    try:
+        yield
+    except MoorageError as error:
+        if not wanted:
+            raise
+        raise Failure(str(error), _status_of(error)) from error
+
+
+def _status_of(error: MoorageError) -> Exit:
+    from moorage.kube.errors import ApiError, Unreachable
+
+    if isinstance(error, ApiError):
+        return {401: Exit.FORBIDDEN, 403: Exit.FORBIDDEN, 404: Exit.NOT_FOUND}.get(error.status, Exit.FAILED)
+    if isinstance(error, Unreachable):
+        return Exit.UNREACHABLE
+    return Exit.NOT_FOUND if _MISSING.match(str(error)) else Exit.FAILED

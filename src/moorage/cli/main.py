@@ -1,70 +1,67 @@
-"""Entry point: finds the subcommand, runs it, and turns known failures into one line."""
+"""Entry points: each runs a command, and turns known failures into one line."""
 
-import importlib
+import errno
+import os
 import sys
-from collections.abc import Iterable
-from importlib.metadata import version
-from typing import Annotated
+from typing import NoReturn
 
-import typer
-
+from moorage.cli.commands import build_app
+from moorage.cli.exits import Exit, Failure
+from moorage.cli.words import read_line
 from moorage.model.errors import MoorageError
 
-# Each is a module of this package with a function or group of the same name, spelt with underscores.
-COMMANDS = (
-    "scheduler",
-    "agent",
-    "assembler",
-    "launch",
-    "status",
-    "why",
-    "device",
-    "defrag",
-    "crds",
-    "webhook-config",
-    "sandbox",
-    "demo",
-    "replay",
-    "snapshot",
-)
+__all__ = ["build_app", "kubectl_complete", "kubectl_plugin", "main"]
+
 _EXTRA_MODULES = {"cryptography", "google", "grpc", "numba", "numpy", "prometheus_client", "rattler", "uvloop"}
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"moorage {version('moorage')}")
-        raise typer.Exit
-
-
-def _root(
-    _version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version and exit.")
-    ] = False,
-) -> None:
-    """Share GPUs and NPUs between Kubernetes pods, and pack them tightly."""
-
-
-def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback()(_root)
-    for name in commands:
-        module = name.replace("-", "_")
-        command = getattr(importlib.import_module(f"moorage.cli.{module}"), module)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command(name)(command)
-    return app
-
-
 def main() -> None:
-    # Importing only the chosen command keeps start-up short.
-    chosen = [name for name in sys.argv[1:2] if name in COMMANDS]
+    _run("moorage", sys.argv[1:])
+
+
+def kubectl_plugin() -> None:
+    _run("kubectl moorage", sys.argv[1:])
+
+
+def kubectl_complete() -> None:
+    _run("kubectl moorage", ["__complete", *sys.argv[1:]])
+
+
+def _run(program: str, words: list[str]) -> None:
     try:
-        build_app(chosen or COMMANDS)(prog_name="moorage")
+        try:
+            _dispatch(program, words)
+        finally:
+            print(end="", flush=True)  # Left to the interpreter's exit, a failure would be a traceback.
+    except KeyboardInterrupt:
+        sys.exit(Exit.INTERRUPTED)
     except MoorageError as error:
-        sys.exit(f"moorage: {error}")
+        _fail(str(error), error.status if isinstance(error, Failure) else Exit.FAILED)
     except ModuleNotFoundError as error:
-        if error.name not in _EXTRA_MODULES:
+        if (package := (error.name or "").partition(".")[0]) not in _EXTRA_MODULES:
             raise
-        sys.exit(f'moorage: this command needs {error.name}. Install it with: pip install ".[all]"')
+        _fail(f'this command needs {package}. Install it with: pip install ".[all]"')
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # What is still buffered has nowhere to go.
+        if error.errno == errno.EPIPE:
+            sys.exit(Exit.FAILED)
+        _fail(f"cannot write {error.filename or 'the output'}: {error.strerror}.")
+
+
+def _dispatch(program: str, words: list[str]) -> None:
+    if words[:1] == ["__complete"]:
+        from moorage.cli.completion import print_candidates
+
+        print_candidates(words[1:])
+    else:
+        line = read_line(words)
+        line.root.main([*line.path, *line.arguments], prog_name=program)
+
+
+def _fail(message: str, status: Exit = Exit.FAILED) -> NoReturn:
+    from moorage.cli.output import plain
+
+    print("moorage:", "\n".join(map(plain, message.split("\n"))), file=sys.stderr)
+    sys.exit(status)

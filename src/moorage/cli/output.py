@@ -1,5 +1,6 @@
 """Printing for commands that answer a question."""
 
+import re
 import sys
 
 import msgspec
@@ -8,6 +9,17 @@ from rich.console import Console
 from rich.table import Table
 
 from moorage.cli.options import Format
+
+
+# A large cluster is too much for the pure Python dumper.
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    """Also quotes the strings that Go's readers, unlike PyYAML, take for booleans or numbers."""
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"[yYnN]$"), list("yYnN"))
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"(0\d+|[\d.]+[eE][-+]?\d+|0o\d+)$"), list("0123456789")
+)
 
 
 def console() -> Console:
@@ -28,10 +40,20 @@ def table(*headers: str) -> Table:
 
 
 def print_data(value: object, format: Format) -> None:
-    """Print `value` for a program. The YAML holds exactly what the JSON would."""
+    print(as_data(value, format), end="")
+
+
+def print_json_as(text: str, format: Format) -> None:
+    """Print a document that is JSON already."""
+    if format is Format.JSON:
+        print(text)
+    else:
+        print_data(msgspec.Raw(text), format)
+
+
+def as_data(value: object, format: Format) -> str:
+    """`value` for a program. The YAML holds exactly what the JSON would."""
     encoded = msgspec.json.encode(value)
     if format is Format.YAML:
-        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # A large cluster is too much for the pure one.
-        print(yaml.dump(msgspec.json.decode(encoded), Dumper=dumper, sort_keys=False, width=120), end="")
-    else:
-        print(msgspec.json.format(encoded).decode())
+        return yaml.dump(msgspec.json.decode(encoded), Dumper=_Dumper, sort_keys=False, width=120)
+    return msgspec.json.format(encoded).decode() + "\n"

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from moorage.cli.device_config import DeviceConfig
 from moorage.cli.options import Context, Format, Kubeconfig, Output, SchedulerNames, XpuTemplates
+from moorage.cli.output import print_json_as
 from moorage.cli.progress import progress_bar
 from moorage.cli.sandbox import BinariesDirectory
 from moorage.model.errors import InvalidInput, MoorageError
@@ -131,8 +132,8 @@ def replay(
         files.write_file(arrivals, files.pods_csv(workload.pods))
     if chart:
         files.write_file(chart, draw_svg(plan_charts(results)))
-    if output is Format.JSON:
-        print(report.as_json(workload, results, live=live))
+    if output is not Format.TEXT:
+        print_json_as(report.as_json(workload, results, live=live), output)
     else:
         report.print_text(Console(), workload, results, live=live)
     _fail_for(workload.skipped)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from moorage.cli.options import Format
-from moorage.cli.output import console
+from moorage.cli.output import console, print_json_as
 from moorage.cli.progress import progress_bar
 from moorage.cli.snapshot import warn
 from moorage.model.requests import Policy
@@ -29,8 +29,8 @@ def replay_timed(
         results[policy] = measure(history)
     if refusals := [life.refusal for life in history.lives if life.refusal and not life.stays]:
         warn(f"{len(refusals):,} of the pods could not start, whatever the room. The first reason: {refusals[0]}")
-    if output is Format.JSON:
-        print(report.as_json(results, nodes=len(scenario.nodes), seed=wishes.seed, skipped=skipped))
+    if output is not Format.TEXT:
+        print_json_as(report.as_json(results, nodes=len(scenario.nodes), seed=wishes.seed, skipped=skipped), output)
     else:
         report.print_text(console(), results, nodes=len(scenario.nodes), seed=wishes.seed)
     return skipped

@@ -16,7 +16,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from moorage.cli.options import Context, Kubeconfig
+from moorage.cli import names
+from moorage.cli.options import Context, Kubeconfig, Namespace
+from moorage.cli.targets import read_target
 from moorage.model.requests import Policy
 from moorage.sandbox.binaries import DIRECTORY_VARIABLE, Binaries, UnsupportedPlatform, find_binaries
 from moorage.sandbox.fleet_names import FaultKind, Fleet
@@ -118,12 +120,12 @@ def fault(
 
 @sandbox.command()
 def logs(
-    pod: Annotated[str, typer.Argument(help="A pod that runs locally.")],
+    pod: Annotated[str, typer.Argument(help="A pod that runs locally.", autocompletion=names.pods)],
     *,
     container: Annotated[
         str | None, typer.Option("--container", "-c", help="Default: the launched one, else the first.")
     ] = None,
-    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Default: the kubeconfig's.")] = None,
+    namespace: Namespace = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the pod is removed.")] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -134,7 +136,7 @@ def logs(
 
     async def find() -> Path:
         async with connect(kubeconfig, context) as client:
-            return await find_log(client, pod, namespace=namespace, container=container)
+            return await find_log(client, read_target([pod], "pod").name, namespace=namespace, container=container)
 
     with asyncio.run(find()).open("rb") as log:
         while True:

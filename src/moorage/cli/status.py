@@ -1,20 +1,35 @@
 """`moorage status`"""
 
-import asyncio
-import logging
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from moorage.cli import names
+from moorage.cli.answers import Question
 from moorage.cli.device_config import DeviceConfig
-from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
-from moorage.cli.output import console, plain, print_data, table
+from moorage.cli.options import (
+    AllNamespaces,
+    Context,
+    ExitCode,
+    Format,
+    Kubeconfig,
+    NodeSelector,
+    Output,
+    SchedulerNames,
+    Watch,
+    XpuTemplates,
+)
+from moorage.cli.output import plain, table
+from moorage.cli.targets import read_target
 from moorage.model.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from moorage.kube.client import Client
     from moorage.scheduler.instance_views import InstanceView
     from moorage.scheduler.overview import DeviceView, GangView, NodeView, Overview, Usage
     from moorage.scheduler.queues.views import QueueView
@@ -23,7 +38,20 @@ _WAITING_PODS_SHOWN, _GANGS_SHOWN, _INSTANCES_SHOWN = 10, 20, 20
 
 
 def status(
-    node: Annotated[str | None, typer.Argument(help="Show this node's devices and their pods.")] = None,
+    node: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NODE]", help="Show this node's devices and their pods.", autocompletion=names.nodes),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace",
+            "-n",
+            help="Only its gangs, instances and waiting pods. Default: all.",
+            autocompletion=names.namespaces,
+        ),
+    ] = None,
+    all_namespaces: AllNamespaces = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     scheduler_name: SchedulerNames = None,
@@ -31,34 +59,52 @@ def status(
     xpu_templates: XpuTemplates = None,
     node_selector: NodeSelector = "",
     output: Output = Format.TEXT,
+    watch: Watch = False,
+    exit_code: ExitCode = False,
 ) -> None:
     """Show the nodes, how full each device is, the gangs, instances and queues, and which pods wait."""
+    name = read_target(node, "node").name if node else None
+
     from moorage.cli.settings import cluster_settings
-    from moorage.kube.client import connect
     from moorage.scheduler.overview import overview
     from moorage.scheduler.snapshot import take_snapshot
 
     settings = cluster_settings(scheduler_name, device_config, xpu_templates, node_selector)
 
-    async def ask() -> "Overview":
-        async with connect(kubeconfig, context) as client:
-            return overview(await take_snapshot(client, settings))
+    async def ask(client: "Client") -> "Overview":
+        cluster = overview(await take_snapshot(client, settings))
+        return _within(namespace, cluster) if namespace and not all_namespaces else cluster
 
-    logging.disable(logging.WARNING)  # Faults are part of the answer.
-    cluster = asyncio.run(ask())
-    chosen = next((view for view in cluster.nodes if view.name == node), None)
-    if node is not None and chosen is None:
-        raise InvalidInput(f"there is no node {node}. `moorage status` lists the nodes.")
-    if output is not Format.TEXT:
-        print_data(chosen or cluster, output)
-    elif chosen:
-        console().print(_nodes_table([chosen]), "", _devices_table(chosen), sep="\n")
-    else:
-        _show(cluster)
+    async def ask_of_node(client: "Client") -> "NodeView":
+        for view in (await ask(client)).nodes:
+            if view.name == name:
+                return view
+        raise InvalidInput(f"there is no node {name}. `moorage status` lists the nodes.")
+
+    question = (
+        Question(ask_of_node, _show_node, lambda node: not all(device.usable for device in node.devices))
+        if name
+        else Question(ask, _show, lambda cluster: bool(cluster.waiting or cluster.faults))
+    )
+    question.answer(kubeconfig, context, output, watch=watch, exit_code=exit_code)
 
 
-def _show(cluster: "Overview") -> None:
-    out = console()
+def _within(namespace: str, cluster: "Overview") -> "Overview":
+    """Nodes and queues belong to no namespace, so they stay whole."""
+    prefix = f"{namespace}/"
+    return replace(
+        cluster,
+        gangs=[gang for gang in cluster.gangs if gang.name.startswith(prefix)],
+        instances=[instance for instance in cluster.instances if instance.name.startswith(prefix)],
+        waiting=[waiting for waiting in cluster.waiting if waiting.pod.startswith(prefix)],
+    )
+
+
+def _show_node(out: Console, node: "NodeView") -> None:
+    out.print(_nodes_table([node]), "", _devices_table(node), sep="\n")
+
+
+def _show(out: Console, cluster: "Overview") -> None:
     share = f" ({cluster.devices_allocated / cluster.devices:.0%})" if cluster.devices else ""
     out.print(
         f"Nodes: {len(cluster.nodes):,}. Devices allocated: {cluster.devices_allocated:,.1f} of {cluster.devices:,}"

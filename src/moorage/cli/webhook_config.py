@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-import yaml
 
 from moorage.cli.device_config import DeviceConfig, load_catalog
+from moorage.cli.options import Format, ManifestFormat, ManifestOutput
+from moorage.cli.output import print_data
 from moorage.dialects.admission.configuration import configuration, service_target, url_target
 from moorage.model.errors import InvalidInput
 
@@ -22,6 +23,7 @@ def webhook_config(
         Path | None, typer.Option(help="The CA of the webhook's certificate. Leave it out if a tool injects it.")
     ] = None,
     device_config: DeviceConfig = None,
+    output: ManifestOutput = ManifestFormat.YAML,
 ) -> None:
     """Print the MutatingWebhookConfiguration, for `kubectl apply -f -`."""
     if service is not None and url is None:
@@ -31,7 +33,7 @@ def webhook_config(
     else:
         raise InvalidInput("say where the webhook is with either --service or --url.")
     manifest = configuration(load_catalog(device_config), target, _read_ca(ca_file) if ca_file else b"")
-    print(yaml.safe_dump(manifest, sort_keys=False, width=120), end="")
+    print_data(manifest, Format(output))
 
 
 def _read_ca(path: Path) -> bytes:

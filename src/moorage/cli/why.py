@@ -1,28 +1,52 @@
 """`moorage why`"""
 
-import asyncio
-import logging
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 
+from moorage.cli import names
+from moorage.cli.answers import Question
 from moorage.cli.device_config import DeviceConfig
-from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
-from moorage.cli.output import console, plain, print_data, table
+from moorage.cli.options import (
+    AllNamespaces,
+    Context,
+    ExitCode,
+    Format,
+    Kubeconfig,
+    Namespace,
+    NodeSelector,
+    Output,
+    SchedulerNames,
+    Watch,
+    XpuTemplates,
+)
+from moorage.cli.output import plain, table
+from moorage.cli.targets import read_target
+from moorage.model.gangs import State
 
 if TYPE_CHECKING:
+    from moorage.kube.client import Client
     from moorage.scheduler.advice import Advice
-    from moorage.scheduler.diagnosis import Diagnosis
+    from moorage.scheduler.diagnosis import Diagnosis, GangDiagnosis
     from moorage.scheduler.instance_views import InstanceDiagnosis
+
+    _Answer = Diagnosis | GangDiagnosis | InstanceDiagnosis
 
 _RANKS_SHOWN = 32
 
 
 def why(
-    pod: Annotated[
-        str, typer.Argument(help="The pod's name, instance/NAME, or gang/NAME for a gang or placement group.")
+    target: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="NAME",
+            help="The pod's name, instance/NAME, or gang/NAME for a gang or placement group.",
+            autocompletion=names.work,
+        ),
     ],
-    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Default: the context's.")] = None,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     scheduler_name: SchedulerNames = None,
@@ -30,39 +54,52 @@ def why(
     xpu_templates: XpuTemplates = None,
     node_selector: NodeSelector = "",
     output: Output = Format.TEXT,
+    watch: Watch = False,
+    exit_code: ExitCode = False,
 ) -> None:
     """Say why a pod, gang or instance is waiting, which node comes nearest to taking it, and what would help."""
+    wanted = read_target(target, "pod", "gang", "instance")
+
+    from moorage.cli.lookup import namespace_of
     from moorage.cli.settings import cluster_settings
-    from moorage.kube.client import connect
-    from moorage.scheduler.diagnosis import GangDiagnosis, diagnose, diagnose_gang, diagnose_instance
-    from moorage.scheduler.instance_views import InstanceDiagnosis
+    from moorage.scheduler.diagnosis import diagnose, diagnose_gang, diagnose_instance
 
     settings = cluster_settings(scheduler_name, device_config, xpu_templates, node_selector)
 
-    async def ask() -> "Diagnosis | GangDiagnosis | InstanceDiagnosis":
-        async with connect(kubeconfig, context) as client:
-            where = namespace or client.default_namespace
-            if pod.startswith("gang/"):
-                return await diagnose_gang(client, where, pod.removeprefix("gang/"), settings)
-            if pod.startswith("instance/"):
-                return await diagnose_instance(client, where, pod.removeprefix("instance/"), settings)
-            return await diagnose(client, where, pod.removeprefix("pod/"), settings)
+    async def ask(client: "Client") -> "_Answer":
+        where = await namespace_of(client, wanted) if all_namespaces else namespace or client.default_namespace
+        if wanted.kind == "gang":
+            return await diagnose_gang(client, where, wanted.name, settings)
+        if wanted.kind == "instance":
+            return await diagnose_instance(client, where, wanted.name, settings)
+        return await diagnose(client, where, wanted.name, settings)
 
-    logging.disable(logging.WARNING)  # Faults that matter to this pod are part of the answer.
-    diagnosis = asyncio.run(ask())
-    if output is not Format.TEXT:
-        print_data(diagnosis, output)
+    Question(ask, _show, _is_waiting).answer(kubeconfig, context, output, watch=watch, exit_code=exit_code)
+
+
+def _is_waiting(diagnosis: "_Answer") -> bool:
+    from moorage.scheduler.diagnosis import Diagnosis, GangDiagnosis
+
+    if isinstance(diagnosis, Diagnosis):
+        return diagnosis.state not in ("bound", "finished")
+    if isinstance(diagnosis, GangDiagnosis):
+        return diagnosis.gang.state is not State.CREATED
+    return diagnosis.instance.phase not in ("Running", "Succeeded")
+
+
+def _show(out: Console, diagnosis: "_Answer") -> None:
+    from moorage.scheduler.diagnosis import Diagnosis, GangDiagnosis
+
+    if isinstance(diagnosis, Diagnosis):
+        _show_pod(out, diagnosis)
     elif isinstance(diagnosis, GangDiagnosis):
-        console().print(plain(diagnosis.summary))
-        _show_advice(diagnosis.advice)
-    elif isinstance(diagnosis, InstanceDiagnosis):
-        _show_instance(diagnosis)
+        out.print(plain(diagnosis.summary))
+        _show_advice(out, diagnosis.advice)
     else:
-        _show(diagnosis)
+        _show_instance(out, diagnosis)
 
 
-def _show(diagnosis: "Diagnosis") -> None:
-    out = console()
+def _show_pod(out: Console, diagnosis: "Diagnosis") -> None:
     out.print(plain(f"{diagnosis.pod} {diagnosis.summary}"))
     if diagnosis.shares:
         shares = table("CONTAINER", "DEVICE", "MEMORY", "CORES")
@@ -76,19 +113,18 @@ def _show(diagnosis: "Diagnosis") -> None:
         out.print("", reasons, sep="\n")
     if diagnosis.nearest_miss:
         out.print(f"\nNearest miss: {plain(diagnosis.nearest_miss)}.")
-    _show_advice(diagnosis.advice)
+    _show_advice(out, diagnosis.advice)
     if diagnosis.instance:
         out.print()
-        _show_instance(diagnosis.instance)
+        _show_instance(out, diagnosis.instance)
 
 
-def _show_advice(advice: "tuple[Advice, ...]") -> None:
+def _show_advice(out: Console, advice: "tuple[Advice, ...]") -> None:
     if advice:
-        console().print("\nWhat would help:", *(f"- {plain(each.text)}" for each in advice), sep="\n")
+        out.print("\nWhat would help:", *(f"- {plain(each.text)}" for each in advice), sep="\n")
 
 
-def _show_instance(diagnosis: "InstanceDiagnosis") -> None:
-    out = console()
+def _show_instance(out: Console, diagnosis: "InstanceDiagnosis") -> None:
     for line in diagnosis.summary, *diagnosis.findings:
         out.print(plain(line))
     if diagnosis.last_failure:
