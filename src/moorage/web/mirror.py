@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from msgspec import Struct
@@ -74,13 +76,18 @@ class Mirror:
             Feed(NODES, objects.Node, self._apply_node, self._remove_node, cluster.unreadable_node),
             Feed(PODS, objects.Pod, self._apply_pod, self._remove_pod, cluster.unreadable_pod),
             Feed(INSTANCES, Instance, self._apply_instance, self._remove_instance, self._unreadable_instance),
-            *cluster.feeds(),
+            *(
+                replace(feed, on_change=self._apply_gang, on_delete=self._remove_gang)
+                if feed.resource == GANGS
+                else feed
+                for feed in cluster.feeds()
+            ),
         ]
-        self._informers = {feed.resource: self._informer(feed, settings.node_selector) for feed in feeds}
+        self._informers = {self._informer(feed, settings.node_selector): feed.resource for feed in feeds}
 
     @property
     def synced(self) -> bool:
-        return all(informer.synced.is_set() for informer in self._informers.values())
+        return all(informer.synced.is_set() for informer in self._informers)
 
     def absent(self, status: int) -> list[Resource]:
         """What the user may not list (403), or what is not installed (404)."""
@@ -103,7 +110,7 @@ class Mirror:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for informer in self._informers.values():
+            for informer in self._informers:
                 tasks.create_task(informer.run())
             await self._keep_probing()
 
@@ -123,22 +130,20 @@ class Mirror:
         while True:
             try:
                 await self.probe()
-                self._absences = {
-                    resource: self._absences.get(resource) or await self.probe(resource)
-                    for resource, informer in self._informers.items()
-                    if informer.synced.is_set() and not informer.available
-                }
+                known = self._absences
+                self._absences = {each: known.get(each) or await self.probe(each) for each in self._unlisted()}
                 self.outage = ""
             except KubeError as error:
                 self.outage = str(error)
-            settled = self.outage or (self.synced and len(self._absences) == self._count_absent())
+            settled = self.outage or (self.synced and list(self._absences) == self._unlisted())
             await self._client.clock.sleep(PROBE_SECONDS if settled else PROBE_SECONDS / 10)
 
-    def _count_absent(self) -> int:
-        return sum(not informer.available for informer in self._informers.values())
+    def _unlisted(self) -> list[Resource]:
+        refused = (each for each in self._informers if each.synced.is_set() and not each.available)
+        return list(dict.fromkeys(self._informers[each] for each in refused))
 
     def _informer(self, feed: Feed, node_selector: str) -> Informer[Any]:
-        def counted(callback: Any, *arguments: object) -> None:
+        def counted(callback: Callable[..., None], *arguments: object) -> None:
             self.events += 1
             callback(*arguments)
 
@@ -146,7 +151,7 @@ class Mirror:
             self._client,
             feed.resource,
             feed.type,
-            on_change=functools.partial(counted, self._apply_gang if feed.resource == GANGS else feed.on_change),
+            on_change=functools.partial(counted, feed.on_change),
             on_delete=functools.partial(counted, feed.on_delete),
             on_unreadable=functools.partial(counted, feed.on_unreadable),
             on_listed=feed.on_listed,
@@ -226,6 +231,11 @@ class Mirror:
             keeper.reset(gang)
             gang.revision += 1  # It is never saved, so the keeper books no pod ahead of its real bind.
         self._cluster.records.apply(obj)
+
+    def _remove_gang(self, ref: Ref) -> None:
+        self._cluster.records.remove(ref)
+        if gang := self._cluster.keeper.gangs.get((ref.namespace, ref.name)):
+            self._cluster.keeper.reset(gang)
 
     def _apply_instance(self, instance: Instance) -> None:
         self.snapshot.instances[instance.metadata.namespace, instance.metadata.name] = instance

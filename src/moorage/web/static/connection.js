@@ -10,7 +10,7 @@ const TOKEN_KEY = "moorage-token";
 export const connection = { state: "connecting", detail: null };
 
 let token = "";
-let version = 0;
+let held = { token, version: 0 }; // Another token is another server, whose versions start afresh.
 let wanted = null;
 let wake = () => {};
 
@@ -55,9 +55,10 @@ export async function poll(onNews) {
 }
 
 async function ask() {
-  const changes = await (await get(`api/changes?since=${connection.state === "refused" ? 0 : version}`)).json();
+  if (held.token !== token) held = { token, version: 0 };
+  const changes = await (await get(`api/changes?since=${held.version}`)).json();
   apply(changes);
-  version = changes.version;
+  held.version = changes.version;
   const address = wanted;
   if (!address) return;
   const answer = await get(address, connection.detail && { "If-None-Match": connection.detail.tag });

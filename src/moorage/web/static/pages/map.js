@@ -66,7 +66,7 @@ function summary(nodes) {
     tile("Allocated", `${Math.round((100 * used) / (devices || 1))}%`, `${number(Math.round(used * 10) / 10)} of ${count(devices, "device")}`),
     tile("Nodes", number(nodes.length), `in ${count(racks, "rack")}`),
     tile("Free devices", number(free), "whole, and in service", { href: "#/map?show=free" }),
-    tile("Faulty devices", number(faulty), `${number(warned)} with a warning, ${number(closed)} closed`, {
+    tile("Faulty devices", number(faulty), `also ${count(warned, "warning")} and ${number(closed)} closed`, {
       href: "#/map?show=trouble",
       class: faulty ? "tile bad" : "tile",
     }),

@@ -27,7 +27,7 @@ export function nodePage(name, { view, rack, states, reports, history, pods }) {
     section(
       "Devices",
       view.devices.length
-        ? shortTable("Devices", ["Device", "Use", "Memory", "Cores", "Health", "Pods"], view.devices.map((each, at) => device(each, states[at], at)))
+        ? shortTable("Devices", ["Device", "Use", "Memory", "Cores", "Pods", "Health"], view.devices.map((each, at) => device(each, states[at], at)))
         : empty("It has no devices."),
     ),
     faults.length > 0 && section("Faults", shortTable("Faults", ["Since", "Device", "Code", "Level", "Meaning", "Phase"], faults)),
@@ -43,8 +43,8 @@ function device(view, { fill, health, reason }, position) {
     h("span", { class: "beside" }, cell(fill, health), `${fill}%`),
     view.memoryMiB && h("span", { class: "unbroken" }, memory(view.memoryMiB)),
     h("span", { class: "unbroken" }, `${view.cores.used} of ${view.cores.total}`),
-    [h("span", { class: `health ${HEALTHS[health].name}` }, HEALTHS[health].text), reason && h("span", { class: "line quiet" }, `It ${reason}`)],
     view.pods.map(holder),
+    [h("span", { class: `health ${HEALTHS[health].name}` }, HEALTHS[health].text), reason && h("span", { class: "line quiet" }, `It ${reason}`)],
   ];
 }
 
