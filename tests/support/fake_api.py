@@ -153,6 +153,7 @@ class FakeApi:
         return HttpResponse(201 if request.method == "POST" else 200, encode(answer))
 
     def _review(self, token, audiences):
+        audiences = audiences or [_API_AUDIENCE]
         if token not in self._tokens:
             return {"user": {}, "error": "invalid bearer token"}
         claims, (namespace, pod), uid = self._tokens[token]

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from ssl import SSLContext
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from moorage.model.errors import InvalidInput, MoorageError
 
@@ -15,6 +16,16 @@ log = logging.getLogger(__name__)
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 9395
 _BACKLOG = 4096  # All of an instance's pods may connect at once.
+
+
+def _without_the_request(record: logging.LogRecord) -> bool:
+    """The parser's errors quote the line that it refused, which may hold a token."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg, record.exc_info = f"{record.msg}: it is malformed ({type(error).__name__})", None
+    return True
+
+
+logging.getLogger("aiohttp.server").addFilter(_without_the_request)
 
 
 def parse_address(text: str) -> tuple[str, int]:

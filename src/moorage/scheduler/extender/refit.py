@@ -1,5 +1,6 @@
 """/refit: a device plugin asks to move a bound container to devices that its kubelet can use."""
 
+from collections import Counter
 from http import HTTPStatus
 
 from msgspec.structs import replace
@@ -14,10 +15,12 @@ from moorage.kube.resources import PODS, Ref
 from moorage.kube.reviews import ResourceRight, User
 from moorage.model.devices import Ask, Grant
 from moorage.model.errors import InvalidInput
+from moorage.model.quotas import Account
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.fit import fit
-from moorage.placement.quotas import usage_of
+from moorage.placement.quotas import Excess, usage_of
+from moorage.queues.usage import Tally, add
 from moorage.scheduler.extender.failures import failure_text
 from moorage.scheduler.term import Term
 
@@ -89,11 +92,22 @@ def _refitted(term: Term, book: NodeBook, request: Request, old: Booking, grant:
     draft = book.draft(lambda key, booking: call.uid not in key and not booking.claim)
     if (fitted := fit(draft, request, term.engine.preference(request))) is None:
         raise InvalidInput(failure_text(draft, request))
-    growth = usage_of(fitted.grants) - usage_of(old.grants)
+    new = replace(old, grants=fitted.grants)
     account = term.cluster.ledger.bookings.get(call.uid, old).account
-    if account and (excess := term.engine.ledger.quotas.excess(account.namespace, [(account, growth)])):
+    if account and (excess := _excess(term, call.uid, account, old, new)):
         raise InvalidInput(str(excess))
-    return replace(old, grants=fitted.grants)
+    return new
+
+
+def _excess(term: Term, uid: str, account: Account, old: Booking, new: Booking) -> Excess | None:
+    """Only growth counts, so a pod whose quota or queue is full may still move to a device that is alike."""
+    growth = usage_of(new.grants) - usage_of(old.grants)
+    if (excess := term.engine.ledger.quotas.excess(account.namespace, [(account, growth)])) or not term.cluster.queues:
+        return excess
+    books = term.cluster.queues.books
+    added: Tally = Counter()
+    add(added, books.tree.path_of(account), books.usage.size_of(new) - books.usage.size_of(old))
+    return books.limits(uid).excess(added)
 
 
 def _ids(grant: Grant) -> frozenset[str]:
