@@ -23,6 +23,7 @@ from tests.support.manifests import GPU, INVENTORY, container, grant
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 SYSTEM = "moorage-system"
+POLICIES = ("moorage-grants", "moorage-agent")
 
 
 def read(type, manifest):
@@ -134,7 +135,7 @@ def nodes(*each):
 
 
 def pods(*each, agent="True"):
-    return Listing([read(objects.Pod, manifest) for manifest in (agent_pod(ready=agent), *each)])
+    return Listing([manifests.as_pod(manifest) for manifest in (agent_pod(ready=agent), *each)])
 
 
 SOUND = Facts(
@@ -149,8 +150,8 @@ SOUND = Facts(
     definitions=definitions(),
     leaderships=[leadership("scheduler"), leadership("assembler")],
     refusals=[],
-    policies=heads("grants"),
-    policy_bindings=[binding("grants")],
+    policies=heads(*POLICIES),
+    policy_bindings=list(map(binding, POLICIES)),
     webhooks=[webhook(authority(365))],
     ready_endpoints={f"{SYSTEM}/webhook": 1},
     trial=trial(),

@@ -12,7 +12,9 @@ from moorage.doctor.examine import examine
 from moorage.doctor.facts import Listing
 from moorage.doctor.findings import Ailment, Status, Unknown
 from moorage.drivers.simulated import MACHINES, Description, survey_of
+from moorage.placement.ledger import Ledger
 from moorage.sandbox.fleet import NodeSpec, node_manifest
+from moorage.scheduler.cluster import Cluster
 from tests.doctor import clinic
 from tests.doctor.clinic import SOUND, ago, authority, component, gang, leadership, node, nodes, pods, tenant, trial
 from tests.support.manifests import GRANT, INVENTORY, pod
@@ -44,6 +46,10 @@ def with_ca(*days):
 
 def with_class(name):
     return {"catalog": Catalog(vendors=(changed(NVIDIA_ROW, runtime_class=name), *DEFAULT_CATALOG.vendors[1:]))}
+
+
+def with_policies(*names):
+    return {"policies": clinic.heads(*names), "policy_bindings": list(map(clinic.binding, names))}
 
 
 def drop_status(name, spec):
@@ -87,8 +93,12 @@ CASES = {
     ),
     "right-missing": ({}, {"refusals": ["x may not list pods"]}, "x may not list pods"),
     "grants-unprotected": ({}, {"policies": [], "policy_bindings": []}, "no ValidatingAdmissionPolicy"),
-    "policy-missing": ({}, {"policies": []}, "grants"),
-    "policy-unbound": ({}, {"policy_bindings": [clinic.binding("grants", "Warn")]}, "grants"),
+    "policy-missing": (
+        {"components": [component("scheduler")]} | with_policies("moorage-grants"),
+        with_policies("moorage-agent"),
+        "RELEASE-grants",
+    ),
+    "policy-unbound": ({}, {"policy_bindings": [clinic.binding(name, "Warn") for name in clinic.POLICIES]}, "agent"),
     "webhook-unconfigured": (
         {"webhooks": [], "agent_settings": CDI, "components": [component("scheduler")]},
         {"webhooks": [], "agent_settings": CDI},
@@ -195,6 +205,20 @@ def test_a_finding_is_made_alone_and_only_where_it_is_due(code):
     assert named in finding.examples[0]
 
 
+@pytest.mark.parametrize("code", ["inventory-unreadable", "grant-unlisted", "grants-contradict", "quota-unreadable"])
+def test_the_scheduler_has_a_fault_exactly_where_the_doctor_finds_one(code):
+    def faults(changes):
+        facts, cluster = replace(SOUND, **changes), Cluster(Ledger(), ["moorage"])
+        feeds = (facts.nodes, cluster.apply_node), (facts.pods, cluster.apply_pod), (facts.quotas, cluster.apply_quota)
+        for listing, apply in feeds:
+            for item in listing.items:
+                apply(item)
+        return len(cluster.faults)
+
+    sound, broken, _ = CASES[code]
+    assert (faults(sound), faults(broken)) == (0, 1)
+
+
 def test_every_finding_has_a_case_and_is_in_the_manual(pytestconfig):
     modules = (agents, crds, leaders, ledger, rights, runtime, webhook)
     codes = [each.code for module in modules for each in vars(module).values() if isinstance(each, Ailment)]
@@ -238,6 +262,11 @@ def test_a_dry_run_that_something_else_refuses_says_nothing_of_the_webhook():
 
 def test_a_device_that_one_pod_has_alone_is_over_committed_by_any_other():
     assert [each.code for each in findings(pods=pods(tenant("a", 1, 100), tenant("b", 1)))] == ["device-over-committed"]
+
+
+def test_a_binding_that_has_lost_its_policy_names_it():
+    (finding,) = findings(policy_bindings=[*SOUND.policy_bindings, clinic.binding("moorage-other")])
+    assert (finding.code, finding.examples) == ("policy-missing", ("moorage-other",))
 
 
 def test_objects_that_cannot_be_decoded_are_findings():

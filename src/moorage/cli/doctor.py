@@ -1,22 +1,22 @@
 """`moorage doctor`"""
 
-import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from moorage.cli.answers import Question
 from moorage.cli.device_config import DeviceConfig, load_catalog
-from moorage.cli.exits import Exit
 from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
-from moorage.cli.output import console, plain, print_data
+from moorage.cli.output import plain
 from moorage.doctor.findings import Finding, Report, Status
 from moorage.model.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from moorage.doctor.facts import Facts
+    from moorage.kube.client import Client
 
 _STYLES = {Status.FAILED: "bold red", Status.WARNING: "yellow", Status.NOT_CHECKED: "cyan", Status.PASSED: "green"}
 
@@ -43,7 +43,6 @@ def doctor(
     """Check an installation, and say how to mend what is wrong. It changes nothing."""
     from moorage.doctor.examine import examine
     from moorage.doctor.gather import Given, gather
-    from moorage.kube.client import connect
 
     given = Given(
         namespace=namespace,
@@ -54,17 +53,12 @@ def doctor(
         agent_settings=_read(agent_config) if agent_config else None,
     )
 
-    async def ask() -> "Facts":
-        async with connect(kubeconfig, context) as client:
-            return await gather(client, given)
+    async def ask(client: "Client") -> Report:
+        return examine(await gather(client, given))
 
-    report = examine(asyncio.run(ask()))
-    if output is Format.TEXT:
-        _show(report)
-    else:
-        print_data(report, output)
-    if report.count(Status.FAILED) or (strict and report.count(Status.WARNING, Status.NOT_CHECKED)):
-        raise typer.Exit(Exit.NEGATIVE)
+    bad = (Status.FAILED, Status.WARNING, Status.NOT_CHECKED) if strict else (Status.FAILED,)
+    question = Question(ask, _show, lambda report: report.count(*bad) > 0)
+    question.answer(kubeconfig, context, output, watch=False, exit_code=True)
 
 
 def _read(path: Path) -> str:
@@ -76,8 +70,7 @@ def _read(path: Path) -> str:
         raise InvalidInput(f"cannot use {path}: {error}") from None
 
 
-def _show(report: Report) -> None:
-    out = console()
+def _show(out: Console, report: Report) -> None:
     for check in report.checks:
         word = check.status.upper() if check.status is Status.FAILED else check.status
         note = f": {plain(check.note)}" if check.note else ""

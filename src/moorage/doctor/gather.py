@@ -73,7 +73,8 @@ async def gather(client: Client, given: Given) -> Facts:
     node_selector = given.node_selector or (scheduler.value("--node-selector") if scheduler else "")
     # These may wait for a Lease to change or for a webhook to time out, so they go beside the rest.
     leaderships = asyncio.create_task(_fact(_leaderships(client, found, given.lease_namespace)))
-    trial = asyncio.create_task(_fact(_trial(client, given.namespace or client.default_namespace, name, catalog)))
+    namespace = given.namespace or client.default_namespace
+    trial = asyncio.create_task(_fact(_trial(client, webhooks, namespace, name, catalog)))
     return Facts(
         now=client.clock.now(),
         components=components,
@@ -235,7 +236,15 @@ async def _ready_endpoints(client: Client, webhooks: Sequence[api.Webhook] | Unk
     return counts
 
 
-async def _trial(client: Client, namespace: str, scheduler_name: str, catalog: Catalog | Unknown) -> Trial:
+async def _trial(
+    client: Client,
+    webhooks: Sequence[api.Webhook] | Unknown,
+    namespace: str,
+    scheduler_name: str,
+    catalog: Catalog | Unknown,
+) -> Trial:
+    if not known(webhooks):
+        raise Unknown("there is no webhook to try")
     head = await _fact(client.get(NAMESPACES, namespace, type=api.Head))
     labels = {"kubernetes.io/metadata.name": namespace} if isinstance(head, Unknown) else head.metadata.labels
     pod = _trial_pod(scheduler_name, known(catalog))
