@@ -43,7 +43,8 @@ class Caller:
         with closing(http.client.HTTPSConnection(urlsplit(self.server).netloc, context=self.trust)) as connection:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             answer = connection.getresponse()
-            return answer.status, json.load(answer)
+            is_json = answer.getheader("Content-Type") == "application/json"
+            return answer.status, json.load(answer) if is_json else answer.read()
 
     def call(self, method, path, body=None):
         status, answer = self.send(method, path, body)
