@@ -137,6 +137,25 @@ def only_a_nominee_repels(case):
     return any(_counts_on_the_target(case, pod) and _repels_the_probe(case, pod) for pod in others)
 
 
+def only_a_nominees_domain_bars(case):
+    """Whether anti-affinity lies between the probe and a nominee on another node of the target's domain.
+
+    kube-scheduler counts a nominee only while it judges that pod's own node.
+    """
+    nodes = {name_of(node): node["metadata"]["labels"] for node in case.all("Node")}
+    here, probe = nodes[name_of(case.target)], case.probe
+    return any(
+        PRIORITIES[nominee["spec"]["priorityClassName"]] >= PRIORITIES[probe["spec"]["priorityClassName"]]
+        and there is not here
+        and there.get(term["topologyKey"]) == here.get(term["topologyKey"], False)
+        and term["labelSelector"]["matchLabels"].items() <= other["metadata"]["labels"].items()
+        for nominee in case.all("Pod")
+        if nominee is not probe and (there := nodes.get(nominee.get("status", {}).get("nominatedNodeName")))
+        for pod, other in ((probe, nominee), (nominee, probe))
+        for term in _required(pod, "podAntiAffinity")
+    )
+
+
 def _required(pod, kind):
     return pod["spec"].get("affinity", {}).get(kind, {}).get(REQUIRED, [])
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.differential.families import REFUSALS, generate, seeds
-from tests.differential.pod_rules import only_a_nominee_repels
+from tests.differential.pod_rules import only_a_nominee_repels, only_a_nominees_domain_bars
 from tests.differential.trial import judge
 
 
@@ -13,7 +13,11 @@ def agreement_tests(*, cases_per_family, least_of_each_verdict):
     """A test class. Only the cases of the selected tests are stored, so that `-k` saves time."""
     families = {family: seeds(family, cases_per_family) for family in (*REFUSALS, "preferences")}
     families["mixtures"] = seeds("mixtures", 5 * cases_per_family)  # Few pods pass several rules at once.
-    overlooked = [seed for seed in families["nominated_company"] if only_a_nominee_repels(generate(seed))]
+    overlooked = [
+        seed
+        for seed in families["nominated_company"]
+        if only_a_nominee_repels(case := generate(seed)) or only_a_nominees_domain_bars(case)
+    ]
 
     def over(groups):
         return pytest.mark.parametrize("seeds", groups.values(), ids=list(groups))
@@ -48,10 +52,10 @@ def agreement_tests(*, cases_per_family, least_of_each_verdict):
             assert [seed for seed in seeds if not verdicts[seed].kubernetes.fits] == []
 
         @over({seed: [seed] for seed in overlooked})
-        def test_only_moorage_heeds_a_nominee_that_alone_repels_the_pod(self, verdicts, seeds):
+        def test_only_moorage_heeds_a_nominee_that_alone_bars_the_pod(self, verdicts, seeds):
             heard = verdicts[seeds[0]]
             assert (heard.kubernetes.fits, heard.moorage.fits) == (True, False), heard
-            assert "another pod's anti-affinity" in heard.moorage.message
+            assert "anti-affinity" in heard.moorage.message
 
         @over({"resource_claims": seeds("resource_claims", 1)})
         def test_only_moorage_refuses_a_resource_claim_and_it_points_to_the_extender(self, verdicts, seeds):

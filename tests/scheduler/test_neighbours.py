@@ -215,3 +215,11 @@ async def test_a_pod_that_can_no_longer_be_read_still_repels_others(world):
     world.edit(PODS, "shy", "spec", priority="high")
     world.add(pod("web", labels=WEB))
     await world.waiting("web", "another pod's anti-affinity")
+
+
+@simulated
+async def test_another_schedulers_nominee_keeps_its_domain_from_a_pod_that_shuns_it(world):
+    nominee = pod("nominee", labels=DB, schedulerName="other", priority=5) | {"status": {"nominatedNodeName": "a-n0"}}
+    world.add(*rack("a", 2), nominee, pod("shy", **rules([], [term(RACK, ("app", "In", "db"))])))
+    await world.start()
+    await world.waiting("shy", "anti-affinity")

@@ -10,8 +10,11 @@ _NO_AFFINITY = objects.PodAffinity()
 
 def read_presence(pod: objects.Pod) -> Presence | None:
     """None for a pod with no such rules."""
-    if (rules := read_pod_rules(pod)) is NO_POD_RULES:
-        return None
+    return None if (rules := read_pod_rules(pod)) is NO_POD_RULES else whole_presence(pod, rules)
+
+
+def whole_presence(pod: objects.Pod, rules: PodRules) -> Presence:
+    """With every label, so that it is right for any rule that comes later."""
     return Presence(pod.metadata.namespace, tuple(sorted(pod.metadata.labels.items())), rules)
 
 

@@ -125,7 +125,7 @@ class Cluster:
         metadata, spec, finished = pod.metadata, pod.spec, pod.finished
         ours = spec.scheduler_name in self._names
         pending = ours and not (spec.node_name or finished or spec.scheduling_gates or metadata.deletion_timestamp)
-        if pending or (spec.node_name and not finished):
+        if pending or ((spec.node_name or pod.status.nominated_node_name) and not finished):
             self._presences.see(pod)
         if pending or (ours and spec.node_name and pod.status.phase != "Failed"):
             self.roster.see(pod, self._introduce)

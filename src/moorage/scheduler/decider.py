@@ -15,6 +15,7 @@ from moorage.kube.feeds import Feed
 from moorage.model.requests import Booking, Request
 from moorage.placement.effort import Effort
 from moorage.placement.engine import Engine
+from moorage.placement.holds import Heir
 from moorage.placement.steps import Steps
 from moorage.scheduler.cluster import Cluster, Listener, PendingPod
 from moorage.scheduler.defrag.mover import Mover
@@ -68,9 +69,11 @@ class Decider(Listener):
             self._outlet.bind(*self._members_to_bind.popleft())
             return True
         line = self.lines.next_line()
-        if self._holds.ripe and not (line and self._goes_before_held_room(line)):
-            self._offer_held_room()
-            return True
+        if self._holds.ripe:
+            heir = max(self._holds.ripe, key=lambda heir: self._holds.by_heir[heir].priority)
+            if not (line and self._goes_before_held_room(line, heir)):
+                self._offer_held_room(heir)
+                return True
         gang = self._keeper.first_due()
         if gang and (not line or gang.urgent or self._keeper.precedence(gang) < self.lines.precedence(line)):
             return gang
@@ -161,16 +164,14 @@ class Decider(Listener):
         for remedy in self._remedies:
             remedy.line_stuck(line)
 
-    def _goes_before_held_room(self, line: Line) -> bool:
+    def _goes_before_held_room(self, line: Line, heir: Heir) -> bool:
         """Or else an heir could start in room that a higher priority waits for, only to be preempted."""
-        heir = next(iter(self._holds.ripe))
         pod = self.cluster.pending.get(heir) if isinstance(heir, str) else None
         if not (self._holds.yields_to(heir, line.first().priority) and pod and (own := self.lines.line_of(pod))):
             return False
         return self.lines.precedence(line) <= self.lines.precedence(own)
 
-    def _offer_held_room(self) -> None:
-        heir = next(iter(self._holds.ripe))
+    def _offer_held_room(self, heir: Heir) -> None:
         del self._holds.ripe[heir]
         if isinstance(heir, tuple):
             self._keeper.retry(heir)

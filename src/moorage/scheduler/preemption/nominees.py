@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from moorage.dialects import objects
 from moorage.dialects.extender import request_without_rules
-from moorage.dialects.pod_rules import read_presence
+from moorage.dialects.pod_rules import read_pod_rules, whole_presence
 from moorage.dialects.quotas import account_of
 from moorage.dialects.resources import host_ports
 from moorage.eviction.gangs import seat_all
@@ -91,6 +91,6 @@ class Nominees:
     def _request(self, pod: objects.Pod) -> Request | None:
         try:
             request = request_without_rules(pod, self._cluster.catalog)
-            return replace(request, ports=host_ports(pod.spec), presence=read_presence(pod))
+            return replace(request, ports=host_ports(pod.spec), presence=whole_presence(pod, read_pod_rules(pod)))
         except InvalidInput:
             return None
