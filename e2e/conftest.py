@@ -1,9 +1,9 @@
 import pytest
 
-from e2e.rig import cgroups
+from e2e.rig import audit, cgroups
 from e2e.rig.cluster import running_cluster
 from e2e.rig.instances import Assembler
-from e2e.rig.services import start_scheduler
+from e2e.rig.release import Release
 from moorage.kube.resources import GANGS, INSTANCES, PODS
 
 pytest.register_assert_rewrite("e2e.probe")
@@ -15,10 +15,12 @@ def pytest_report_header():
 
 @pytest.fixture(scope="session")
 def control_plane():
+    """With the chart installed. At the end of the run, its accounts must have been refused nothing."""
     with running_cluster() as cluster:
-        assembler = Assembler(cluster)
-        start_scheduler(cluster, *assembler.webhook_flags)
-        yield cluster, assembler
+        cluster.release = Release(cluster)
+        yield cluster, Assembler(cluster)
+        assert audit.requests_of_the_charts_accounts()
+        assert not audit.refusals(), "\n".join(audit.refusals())
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from e2e.rig import pods
 from e2e.rig.images import Image
-from e2e.rig.services import STAND_IN_MAJOR, STAND_INS, Agent
+from e2e.rig.services import RIG_FILES, STAND_IN_MAJOR, STAND_INS, Agent
 from moorage.kube.resources import PODS
 
 _SCRIPT = rb"""#!/bin/sh
@@ -57,8 +57,9 @@ def add_agent(cluster, name, handoff, devices=None, *flags, cdi=None, **settings
     """A node with the probe's image and an agent. Its runtime has CDI only where the agent uses it."""
     node = cluster.add_node(name, cdi=handoff == "cdi" if cdi is None else cdi)
     node.load(PROBE)
-    (library := node.directory / "libvgpu.so").write_text(_LIBRARY_TEXT)
-    settings |= {"handoff": handoff, "nvidia": {"hamiCore": str(library)}}
+    node.path(RIG_FILES).mkdir()
+    node.path(library := f"{RIG_FILES}/libvgpu.so").write_text(_LIBRARY_TEXT)
+    settings |= {"handoff": handoff, "nvidia": {"hamiCore": library}}
     return Agent(cluster, node, devices or {"machine": "h100"}, *flags, **settings)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from e2e.probe import add_agent, check_pod, incarnations, init, on, probe, seen, settled, sidecar
 from e2e.rig.pods import pod
+from e2e.rig.services import RIG_FILES
 from moorage.kube.resources import PODS
 
 ROUTES = ("cdi", "directory")
@@ -119,11 +120,11 @@ def test_a_hundred_containers_on_each_route_across_restarts(cluster):
 def test_the_driver_comes_from_the_toolkits_spec_and_its_other_gpus_do_not(cluster):
     agents = {route: add_agent(cluster, route, route, {"machine": "h100", "missing": True}) for route in ROUTES}
     for agent in agents.values():
-        home = agent.node.directory
-        (home / "libcuda").write_text("the driver")
-        node = {name: {"path": f"/dev/{name}", "hostPath": f"{home}/dev/{name}"} for name in ("nvidiactl", "nvidia7")}
+        agent.node.path(f"{RIG_FILES}/libcuda").write_text("the driver")
+        names = ("nvidiactl", "nvidia7")
+        node = {name: {"path": f"/dev/{name}", "hostPath": f"{RIG_FILES}/dev/{name}"} for name in names}
         library = {
-            "hostPath": f"{home}/libcuda",
+            "hostPath": f"{RIG_FILES}/libcuda",
             "containerPath": "/usr/lib/libcuda.so.570.1",
             "options": ["ro", "bind"],
         }

@@ -2,7 +2,10 @@
 
 import signal
 
+import pytest
+
 from e2e.probe import add_agent, check_pod, init, probe, settled
+from e2e.rig import audit
 from e2e.rig.pods import pod
 from moorage.kube.resources import NODES
 
@@ -14,7 +17,7 @@ def test_a_late_driver_and_a_restarted_kubelet_need_no_help(cluster):
     cluster.add(early)
     cluster.waiting("early")
     cluster.until(lambda: "driver is missing" in str(cluster.get(NODES, "late")["metadata"].get("annotations")))
-    assert (agent.inventory(), agent.allocatable(), agent.ask("/readyz")) == ([], 0, "")
+    assert (agent.inventory(), agent.allocatable(), agent.pod.is_ready()) == ([], 0, False)
 
     agent.simulate({"machine": "h100"})
     assert check_pod(cluster, early, cluster.until(agent.inventory), "cdi") == 2
@@ -35,35 +38,35 @@ def test_a_late_driver_and_a_restarted_kubelet_need_no_help(cluster):
         assert (agent.inventory(), agent.allocatable()) == (inventory, 32)
 
 
-def test_an_idle_agent_is_small_and_writes_nothing(cluster):
-    agents = [
-        add_agent(cluster, "gpus", "cdi", {"machine": "h100"}, "--survey-seconds=1"),
-        add_agent(cluster, "npus", "directory", {"machine": "910b"}, "--survey-seconds=1"),
-    ]
-    for agent, resource in zip(agents, ("nvidia.com/gpu", "huawei.com/Ascend910"), strict=True):
-        agent.ready(resource)
-        cluster.add(pod(agent.node.name, probe(limits={resource: 1})))
+@pytest.mark.parametrize(
+    ("machine", "route", "resource"),
+    [("h100", "cdi", "nvidia.com/gpu"), ("910b", "directory", "huawei.com/Ascend910")],
+    ids=["nvidia", "ascend"],
+)
+def test_an_idle_agent_is_small_and_writes_nothing(cluster, machine, route, resource):
+    agent = add_agent(cluster, "idle", route, {"machine": machine}, "--survey-seconds=1")
+    agent.ready(resource)
+    cluster.add(pod("tenant", probe(limits={resource: 1})))
     settled(cluster)
 
-    def writes(agent, *, by_kubelet):
-        own = (write for write in cluster.writes() if write["sourceIPs"] == [agent.node.address])
+    def writes(*, by_kubelet):
+        own = (write for write in audit.writes() if write["sourceIPs"] == [agent.node.address])
         return [write["requestURI"] for write in own if write["userAgent"].startswith("kubelet/") == by_kubelet]
 
     def pass_heartbeats(count):
         """The kubelet renews its Lease every ten seconds."""
 
         def heartbeats():
-            return sum("/leases/" in uri for uri in writes(agents[0], by_kubelet=True))
+            return sum("/leases/" in uri for uri in writes(by_kubelet=True))
 
         target = heartbeats() + count
         cluster.until(lambda: heartbeats() >= target)
 
     pass_heartbeats(1)
-    before = [writes(agent, by_kubelet=False) for agent in agents]
-    assert all(before)
-    assert all("moorage_" in agent.ask("/metrics") for agent in agents)
+    before = writes(by_kubelet=False)
+    assert before
+    assert "moorage_" in agent.pod.ask("/metrics")
     pass_heartbeats(2)
-    assert [writes(agent, by_kubelet=False) for agent in agents] == before
-    memory = [round(agent.memory_mib()) for agent in agents]
-    print(f"MiB of each idle agent: {memory}")
-    assert max(memory) <= 100
+    assert writes(by_kubelet=False) == before
+    print(f"MiB of the idle agent: {agent.memory_mib():.0f}")
+    assert agent.memory_mib() <= 100

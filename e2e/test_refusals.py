@@ -1,16 +1,29 @@
 """The node has the last word, and the pod's owner is told why."""
 
+import json
+
 from e2e.probe import add_agent, check_pod, on, probe, settled
 from e2e.rig.pods import pod
+from e2e.rig.release import SCHEDULER
 from moorage.kube.resources import PODS
+from tests.support.helm import NAMESPACE
 from tests.support.manifests import grant
 
 UNHOOKED = {"hami.io/webhook": "ignore"}
 
 
-def bound_by_hand(name, agent, annotations=None):
-    node = agent.node.name
-    return pod(f"{node}-{name}", probe("main", 1), nodeName=node, labels=UNHOOKED, annotations=annotations)
+def unscheduled(name, agent):
+    return pod(f"{agent.node.name}-{name}", probe("main", 1), schedulerName="nobody", labels=UNHOOKED)
+
+
+def bind_by_hand(cluster, name, agent, annotations=None):
+    """As a scheduler that has gone wrong would. The admission policy lets no other account write a grant."""
+    cluster.add(manifest := unscheduled(name, agent))
+    name = manifest["metadata"]["name"]
+    binding = {"metadata": {"name": name, "annotations": annotations}, "target": {"name": agent.node.name}}
+    account = f"--as=system:serviceaccount:{NAMESPACE}:{SCHEDULER}"
+    path = PODS.path("default", name, "binding")
+    cluster.kubectl("create", account, "--raw", path, "--filename=-", stdin=json.dumps(binding))
 
 
 def assert_refused(cluster, name, saying):
@@ -28,16 +41,16 @@ def test_a_pod_without_a_sound_grant_does_not_start(cluster):
     settled(cluster)
     for agent, other in (agents, reversed(agents)):
         route, own, foreign = agent.node.name, agent.inventory()[0]["id"], other.inventory()[0]["id"]
-        greedy = bound_by_hand("greedy", agent, grant(main=[(own, 81920, 100)]))
-        cluster.add(bound_by_hand("no-grant", agent), greedy)
-        cluster.add(bound_by_hand("foreign", agent, grant(main=[(foreign, 81920, 100)])))
+        bind_by_hand(cluster, "no-grant", agent)
+        bind_by_hand(cluster, "greedy", agent, grant(main=[(own, 81920, 100)]))
+        bind_by_hand(cluster, "foreign", agent, grant(main=[(foreign, 81920, 100)]))
         assert_refused(cluster, f"{route}-no-grant", "has no grant")
         assert_refused(cluster, f"{route}-foreign", f"{foreign}', which this node does not offer")
         assert_refused(cluster, f"{route}-greedy", f"would over-commit the device {own}")
         cluster.remove(PODS, f"{route}-tenant")
     # Once there is room, the same grant is sound.
     for agent in agents:
-        check_pod(cluster, bound_by_hand("greedy", agent), agent.inventory(), agent.node.name)
+        check_pod(cluster, unscheduled("greedy", agent), agent.inventory(), agent.node.name)
 
 
 def test_without_the_webhook_only_the_directory_route_refuses_a_share(cluster):

@@ -55,7 +55,7 @@ def complete(address, prompt):
 
 def call_from_a_pod(cluster, assembler, name, requests, labels=None):
     """The assembler's status and answer for each. The pod has tokens for the assembler and for the API server."""
-    env = [{"name": "CA", "value": assembler.authority.ca_file.read_text()}]
+    env = [{"name": "CA", "value": assembler.authority}]
     call = ["python", f"{WORKLOADS}/call.py", assembler.url, json.dumps(requests)]
     command = ["sh", "-c", '"$@" && exec sleep 1000', "sh", *call]
     main = container(image=TORCH, command=command, env=env, volumeMounts=[{"name": "tokens", "mountPath": "/tokens"}])

@@ -1,15 +1,16 @@
 """A control plane on the bridge, and the nodes that tests add to it."""
 
 import itertools
-import json
 import shutil
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
-from typing import TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
+from e2e.rig import audit
 from e2e.rig.enclosure import GATEWAY, run_directory
 from e2e.rig.node import Node
 from e2e.rig.tools import Tools, find_tools
@@ -18,16 +19,15 @@ from moorage.sandbox.control_plane import ControlPlane
 from tests.support.live import LiveCluster
 from tests.support.sandbox import kubectl, wait_until
 
+if TYPE_CHECKING:
+    from e2e.rig.release import Release
+
 Value = TypeVar("Value")
-_AUDIT_POLICY = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "omitStages": ["RequestReceived"],
-    "rules": [{"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]}],
-}
 
 
 class Cluster(LiveCluster):
+    release: "Release"  # Once it is installed.
+
     def __init__(self, plane: ControlPlane, tools: Tools) -> None:
         super().__init__(plane)
         self.nodes: dict[str, Node] = {}
@@ -58,8 +58,8 @@ class Cluster(LiveCluster):
 
         return wait_until(checked, seconds)
 
-    def kubectl(self, *arguments: str, stdin: str | None = None) -> str:
-        return kubectl(self._tools.kubernetes, self.plane.kubeconfig, *arguments, stdin=stdin)
+    def kubectl(self, *arguments: str, stdin: str | None = None, kubeconfig: Path | None = None) -> str:
+        return kubectl(self._tools.kubernetes, kubeconfig or self.plane.kubeconfig, *arguments, stdin=stdin)
 
     def logs(self, pod: str, container: str = "main") -> str:
         """Empty until the container has started."""
@@ -78,11 +78,6 @@ class Cluster(LiveCluster):
     def events(self, pod: str) -> list[str]:
         return [event["message"] for event in self.all(EVENTS) if event["involvedObject"]["name"] == pod]
 
-    def writes(self) -> list[dict]:
-        """The API server's audit record of every write so far."""
-        lines = (run_directory() / "logs/audit.log").read_text().split("\n")
-        return [json.loads(line) for line in lines[:-1]]
-
     def clear(self) -> None:
         """Remove every node and pod."""
         while self.nodes:
@@ -90,21 +85,16 @@ class Cluster(LiveCluster):
             node.destroy()
         for resource in (PODS, NODES, EVENTS):
             self.remove(resource)
+        self.release.forget_agents()
 
 
 @contextmanager
 def running_cluster() -> Iterator[Cluster]:
-    logs, policy = run_directory() / "logs", run_directory() / "audit-policy.json"
-    policy.write_text(json.dumps(_AUDIT_POLICY))
-    flags = [
-        "--kubelet-preferred-address-types=InternalIP",
-        f"--audit-policy-file={policy}",
-        f"--audit-log-path={logs / 'audit.log'}",
-    ]
+    flags = ["--kubelet-preferred-address-types=InternalIP", "--enable-aggregator-routing", *audit.apiserver_flags()]
     tools = find_tools()
     with ControlPlane(tools.kubernetes, address=GATEWAY, apiserver_args=flags) as plane:
         try:
             yield Cluster(plane, tools)
         finally:
             for log in plane.directory.glob("*.log"):
-                shutil.copy(log, logs)
+                shutil.copy(log, run_directory() / "logs")

@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 
 from e2e.rig.images import BUSYBOX, Image
+from e2e.rig.mapping import host_aliases
+from e2e.rig.release import ASSEMBLER
 from e2e.rig.tools import RigError
 from tests.support import manifests
 
@@ -20,6 +22,7 @@ def container(name: str = "main", *amounts: int | None, image: Image = BUSYBOX, 
 
 def pod(name: str, *containers: dict, **fields: object) -> dict:
     defaults = {"dnsPolicy": "Default", "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": False}
+    defaults["hostAliases"] = host_aliases(ASSEMBLER)
     return manifests.pod(name, containers=list(containers), **(defaults | fields))
 
 

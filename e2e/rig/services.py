@@ -1,20 +1,20 @@
-"""Moorage's own processes on the rig."""
+"""The chart's agent on a node of the rig, with simulated devices."""
 
 import json
 import os
 import re
 import signal
 import stat
-import sys
 from pathlib import Path
 
 from e2e.rig.cluster import Cluster
+from e2e.rig.mapping import MappedPod
 from e2e.rig.node import Daemon, Node, children_of
+from moorage.drivers.simulated import Description, survey_of
 from moorage.kube.resources import NODES
-from moorage.sandbox.processes import free_port
-from tests.support.certificates import Authority
-from tests.support.live import moorage
 from tests.support.manifests import GPU, INVENTORY
+
+RIG_FILES = "/var/lib/rig"  # On each node: what stands in for its hardware.
 
 # Linux keeps this number for local experiments. No driver has it, so opening such a node does nothing.
 STAND_IN_MAJOR = 60
@@ -29,27 +29,21 @@ STAND_INS = (  # Each has its position as its minor number.
 )
 
 
-def start_scheduler(cluster: Cluster, *flags: str) -> None:
-    """With its webhook, which wires the limits."""
-    authority = Authority(cluster.plane.directory / "webhook")
-    pair, address = authority.server(), f"127.0.0.1:{free_port()}"
-    cluster.install_crds()
-    tls = ("--tls-cert-file", pair.cert_file, "--tls-key-file", pair.key_file)
-    cluster.start("--webhook-listen", address, *tls, "--wire-limits", *flags)
-    printed = moorage("webhook-config", "--url", f"https://{address}/webhook", "--ca-file", authority.ca_file)
-    assert printed.returncode == 0, printed.stderr
-    cluster.kubectl("apply", "--filename=-", stdin=printed.stdout)
-
-
 class Agent:
-    """On the simulated driver, with the default paths but for its stand-in device nodes."""
+    """In place of the DaemonSet's pod on that node. `flags` and `settings` go through the chart's values."""
 
     def __init__(self, cluster: Cluster, node: Node, devices: dict, *flags: str, **settings: object) -> None:
-        self.node = node
-        self._cluster, self._flags = cluster, flags
-        _make_stand_ins(node.directory / "dev")
-        (node.directory / "settings.yaml").write_text(json.dumps(settings))
+        self.node, self._cluster = node, cluster
+        _make_stand_ins(node.path(RIG_FILES) / "dev")
         self.simulate(devices)
+        cluster.release.configure_agent(
+            node.name,
+            settings,
+            vendor=survey_of(Description(machine=devices["machine"]), node.name).vendor,
+            extraArgs=[f"--simulate={RIG_FILES}/devices.yaml", f"--dev-dir={RIG_FILES}/dev", *flags],
+            extraHostPaths=[RIG_FILES],
+        )
+        self.pod = MappedPod(cluster, cluster.release.agent_pod(node.name), node.directory / "agent", node.address)
         self.start()
 
     @property
@@ -57,18 +51,12 @@ class Agent:
         return self.node.daemons["agent"]
 
     def simulate(self, devices: dict) -> None:
-        draft = self.node.directory / "devices.draft"
+        draft = self.node.path(RIG_FILES) / "devices.draft"
         draft.write_text(json.dumps(devices))
         draft.rename(draft.with_suffix(".yaml"))
 
     def start(self) -> None:
-        home = self.node.directory
-        self.node.start(
-            "agent",
-            *(sys.executable, "-m", "moorage", "agent", "--node-name", self.node.name),
-            *("--kubeconfig", self.node.kubeconfig, "--config", home / "settings.yaml"),
-            *("--simulate", home / "devices.yaml", "--dev-dir", home / "dev", *self._flags),
-        )
+        self.node.start("agent", *self.pod.argv())
 
     def restart(self, number: int = signal.SIGTERM) -> None:
         status = self.daemon.stop(number)
@@ -82,14 +70,10 @@ class Agent:
     def allocatable(self, resource: str = GPU) -> int:
         return int(self._cluster.get(NODES, self.node.name)["status"]["allocatable"].get(resource, 0))
 
-    def ask(self, path: str) -> str:
-        """Its answer to a GET, or nothing for an error."""
-        return self.node.run("sh", "-c", f"busybox wget -q -O - http://127.0.0.1:9394{path} || true")
-
     def ready(self, resource: str = GPU) -> None:
         """Wait until it serves the kubelet, and the node says so."""
         self._cluster.ready(self.node)
-        self._cluster.until(lambda: self.ask("/readyz"))
+        self._cluster.until(self.pod.is_ready)
         self._cluster.until(lambda: (devices := self.inventory()) and not any(each.get("closed") for each in devices))
         self._cluster.until(lambda: self.allocatable(resource))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from moorage.model.errors import MoorageError
 from moorage.sandbox.binaries import KUBERNETES_VERSION, Binaries, cache_directory, find_binaries
 from moorage.sandbox.download import install_once
+from tests.support.helm import find_helm
 
 MIRROR_VARIABLE = "MOORAGE_DEBIAN_MIRROR"
 # Debian 12's containerd has no CDI. Debian 13's has, and runs on either.
@@ -42,6 +43,7 @@ class Tools:
 
 def find_tools() -> Tools:
     kubernetes = find_binaries()
+    find_helm()
     node = cache_directory() / f"kubelet-{KUBERNETES_VERSION}"
     install_once(node, packages=[f"kubernetes-node={KUBERNETES_VERSION}"], programs=["kubelet"])
     debian = cache_directory() / "containerd-trixie"
