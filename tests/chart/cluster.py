@@ -109,3 +109,6 @@ class Cluster:
             spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Pod", "name": account}
         path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token"
         return self._caller(self.admin.call("POST", path, {"spec": spec})["status"]["token"])
+
+    def kubeconfig_of(self, caller):
+        return self.helm.kubeconfig.read_text().replace(self.admin.token, caller.token)

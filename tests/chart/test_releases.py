@@ -1,9 +1,10 @@
 """Helm against the real API server."""
 
 import pytest
+import yaml
 
 from moorage.dialects.native import GRANT
-from moorage.kube.resources import CRDS, PODS, QUEUES, Resource
+from moorage.kube.resources import CRDS, NODES, PODS, QUEUES, Resource
 from moorage.sandbox.control_plane import ControlPlane
 from tests.chart.cluster import Cluster, pod
 from tests.support.helm import NAMESPACE, Helm, one
@@ -131,3 +132,23 @@ def test_upgrade_and_uninstall_leave_pods_and_records_alone(binaries, major):
 
         helm.install()  # It takes up the definitions that it left.
         assert kept() == before
+
+
+@pytest.mark.lengthy
+def test_kube_scheduler_leads_and_binds_with_the_charts_configuration_and_account(binaries, tmp_path):
+    with ControlPlane(binaries, controllers=False) as plane:
+        cluster = Cluster(plane)
+        cluster.helm.install({"mode": "extender", "extender": EXTENDER})
+        kubeconfig, config = tmp_path / "kubeconfig", tmp_path / "config"
+        kubeconfig.write_text(cluster.kubeconfig_of(cluster.caller("moorage-scheduler")))
+        text = one(cluster.helm.installed(), "ConfigMap", "moorage-scheduler")["data"]["kube-scheduler.yaml"]
+        config.write_text(text + yaml.safe_dump({"clientConnection": {"kubeconfig": str(kubeconfig)}}))
+        plane.processes.start(
+            "kube-scheduler", [binaries.path("kube-scheduler"), "--config", config, "--secure-port=0"]
+        )
+
+        cluster.admin.call("POST", NODES.path(), {"metadata": {"name": "node"}, "status": {"allocatable": {"pods": 1}}})
+        plain = pod("plain")  # It asks for no device, so the extender is not called.
+        plain["spec"]["schedulerName"] = "moorage-extender"
+        cluster.admin.call("POST", PODS.path("default"), plain)
+        assert wait_until(lambda: cluster.admin.call("GET", PODS.path("default", "plain"))["spec"].get("nodeName"))

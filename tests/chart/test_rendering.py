@@ -10,12 +10,20 @@ import pytest
 import yaml
 from cryptography import x509
 
+from moorage.agent.ascend import AscendSettings
+from moorage.agent.ascend.health_records import RESET_INFO
+from moorage.agent.ascend.platform import AscendPlatform
+from moorage.agent.nvidia import NvidiaSettings
+from moorage.agent.nvidia.platform import NvidiaPlatform
+from moorage.agent.platform import Host
 from moorage.agent.settings import Settings, read_settings
 from moorage.assembler.settings import read_timing
+from moorage.dialects import health, native
 from moorage.dialects.admission.configuration import configuration, service_target
 from moorage.dialects.catalog import DEFAULT_CATALOG
 from moorage.dialects.crds import definitions
 from moorage.dialects.hami.config import read_device_config
+from moorage.drivers.simulated import MACHINES
 from tests.chart import generated
 from tests.support.helm import CHART, Helm, HelmFailed, one
 
@@ -111,6 +119,24 @@ def test_the_schema_has_every_setting_of_the_agent():
     assert allowed.keys() == defaults.keys() | {"nodes"}
     for section in ("health", "nvidia", "ascend"):
         assert schema["definitions"][section]["properties"].keys() == defaults[section].keys()
+
+
+@pytest.mark.parametrize(
+    ("vendor", "platform"),
+    [("nvidia", NvidiaPlatform(NvidiaSettings(), Host())), ("ascend", AscendPlatform(AscendSettings(), Host()))],
+)
+def test_the_agents_policy_allows_exactly_the_keys_that_it_writes_on_a_node(vendor, platform):
+    written = {native.INVENTORY, native.AGENT_NOTICE, health.REPORT}
+    for survey in (machine("node", 0) for machine in MACHINES.values()):
+        if survey.vendor == vendor:
+            written |= platform.labels(survey).keys() | platform.annotations(survey).keys()
+    if vendor == "ascend":
+        written |= {RESET_INFO, "accelerator-type"}  # No simulated machine has the board that gets the second.
+    objects = Helm().render(OWN_SECRETS | {"agent": {"tlsSecret": "own", "vendor": vendor}})
+    variables = one(objects, "ValidatingAdmissionPolicy", "moorage-agent")["spec"]["variables"]
+    (expression,) = (each["expression"] for each in variables if each["name"] == "foreign_keys")
+    labels, annotations, _on_pods = map(json.loads, re.findall(r'\[".*?\]', expression))
+    assert {*labels, *annotations} == written
 
 
 def test_every_object_says_whose_it_is(objects):

@@ -1,4 +1,4 @@
-"""What each of Moorage's own accounts can do, and what it cannot."""
+"""What each of the chart's accounts and roles can do, and what it cannot."""
 
 import pytest
 
@@ -6,8 +6,10 @@ from moorage.agent.ascend.health_records import DEVICE_INFO_PREFIX, RESET_INFO
 from moorage.agent.ascend.metadata import REAL_DEVICES
 from moorage.dialects import health, native
 from moorage.dialects.gang_objects import CREATOR_LABEL
-from moorage.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS
+from moorage.kube.resources import CONFIG_MAPS, EVENTS, GANGS, NODES, PODS
 from tests.chart.cluster import LEASES
+from tests.support.live import moorage
+from tests.support.sandbox import wait_until
 
 
 def node(name, body, subresource=""):
@@ -121,3 +123,20 @@ def test_no_account_reads_secrets_or_creates_pods(installed, who):
 def test_an_agent_reads_the_fault_policy_and_no_other_config_map(installed):
     path = f"{CONFIG_MAPS.path('kube-system')}?fieldSelector=metadata.name="
     assert [installed.agent.send("GET", path + name)[0] for name in ("moorage-fault-policy", "coredns")] == [200, 403]
+
+
+def test_a_viewer_can_ask_why_a_pod_waits_and_can_write_nothing(installed, tmp_path):
+    viewer = installed.account("viewer", "moorage-viewer")
+    wait_until(lambda: not viewer.refusal("GET", NODES.path()))
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(installed.kubeconfig_of(viewer))
+    answer = moorage("why", "here", "-n", "default", "--kubeconfig", kubeconfig)
+    assert (answer.returncode, answer.stderr) == (0, "")
+    assert "cannot patch" in viewer.refusal(*pod("here", labels("app")))
+
+
+def test_an_editor_writes_a_gang_and_not_its_reservation(installed):
+    editor = installed.account("editor", "moorage-edit")
+    wait_until(lambda: not editor.refusal("GET", GANGS.path("default")))
+    statuses = [editor.send("PATCH", GANGS.path("default", "absent", part), {})[0] for part in ("", "status")]
+    assert statuses == [404, 403]
