@@ -45,7 +45,7 @@ class Question(Generic[T]):
         async def run() -> bool:
             async with connect(kubeconfig, context) as client:
                 if watch:
-                    await self._watch(client, output)
+                    await self.watch(client, output)
                 found = await self.ask(client)
                 print(self._render(found, output), end="")
                 return self.is_bad_news(found)
@@ -55,7 +55,7 @@ class Question(Generic[T]):
             if asyncio.run(run()) and exit_code:
                 raise typer.Exit(Exit.NEGATIVE)
 
-    async def _watch(self, client: "Client", output: Format) -> None:
+    async def watch(self, client: "Client", output: Format) -> None:
         shown = None
         with _display(output) as display:
             async for found in repeated(partial(self.ask, client), client.clock):

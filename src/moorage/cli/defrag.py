@@ -34,7 +34,7 @@ def defrag(
     target: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[NAME]",
+            metavar="NAME",
             help="The waiting pod's name, or gang/NAME. Default: the first in line that moves can help.",
             autocompletion=names.work,
         ),

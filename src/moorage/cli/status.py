@@ -40,7 +40,7 @@ _WAITING_PODS_SHOWN, _GANGS_SHOWN, _INSTANCES_SHOWN = 10, 20, 20
 def status(
     node: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NODE]", help="Show this node's devices and their pods.", autocompletion=names.nodes),
+        typer.Argument(metavar="NODE", help="Show this node's devices and their pods.", autocompletion=names.nodes),
     ] = None,
     namespace: Annotated[
         str | None,
