@@ -27,11 +27,11 @@ from moorage.replay.trace import Standing, TimedPod, TraceNode, capacity_of
 from moorage.scheduler.settings import DEFAULT_NAME, Settings
 
 VARIANTS = {
-    "baseline": Settings(policy=Policy.BINPACK, reserve=False),
-    "priced": Settings(reserve=False),
-    "reservations": Settings(),
-    "moves": Settings(reserve=False, auto_defrag=True),
-    "both": Settings(auto_defrag=True),
+    "baseline": Settings(policy=Policy.BINPACK),
+    "priced": Settings(),
+    "reservations": Settings(reserve=True),
+    "moves": Settings(auto_defrag=True),
+    "both": Settings(reserve=True, auto_defrag=True),
 }
 _PROTOCOL = ChurnChoice(traces=("default", "multigpu30"), seeds=(42, 43, 44), loads=(0.9, 0.95), variants=(*VARIANTS,))
 _LARGE = "8"

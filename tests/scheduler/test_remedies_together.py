@@ -37,7 +37,7 @@ async def why(leader, name):
 async def test_room_under_a_limit_stays_nominated_through_a_slow_exit_and_a_new_leader(world):
     put(world, queue("a", limit=1))
     world.add(node("m"), node("n"), running("low", "m", [0], labels=IN_A, terminationGracePeriodSeconds=300))
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     world.add(pod("urgent", 1, labels=IN_A, priority=10, nodeSelector={"kubernetes.io/hostname": "n"}))
     await world.until(lambda: terminating(world) == ["low"])
     assert nominee(world, "urgent") == "n"
@@ -57,7 +57,7 @@ async def test_a_new_leader_keeps_reclaimed_room_from_a_higher_priority(world):
     put(world, queue("a", 2), queue("b"))
     world.add(node("n", 2), *(running(f"b-{n}", "n", [n], labels=IN_B, priority=1000) for n in (0, 1)))
     world.add(*pods("a", 1, 2))
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     await world.until(lambda: terminating(world) == ["b-0", "b-1"])
     await leader.kill()
     remove(world, "b-0")
@@ -71,7 +71,7 @@ async def test_a_new_leader_keeps_reclaimed_room_from_a_higher_priority(world):
 @simulated
 async def test_a_preemptor_says_that_it_waits_for_pods_to_leave_while_that_is_so(world, waiting):
     world.add(node("n", 2), running("low", "n", [0, 1]), *waiting)
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     told = await world.waiting("new-0", "to leave")
     await world.pass_time(60)
     assert told == await world.waiting("new-0") == ("Unschedulable", HELD.format("n"))
@@ -85,7 +85,7 @@ async def test_a_preemptor_says_that_it_waits_for_pods_to_leave_while_that_is_so
 @simulated
 async def test_a_pod_that_others_move_for_says_that_it_waits_for_them(world):
     fragment(world)
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     await world.waiting("big")
     submit(world, "big", ("x", "b", [1]))
     assert await world.waiting("big", "to leave") == ("Unschedulable", HELD.format("a"))
@@ -111,7 +111,7 @@ def quota(world, mib=48000):
 async def test_nothing_moves_unless_the_newcomer_and_every_replacement_would_be_admitted(world, restrict, labels):
     restrict(world)
     fragment(world, **labels)
-    await world.start()
+    await world.start(reserve=True)
     submit(world, "big", ("x", "b", [1]))
     await world.pass_time(5)
     assert terminating(world) == []
@@ -124,7 +124,7 @@ async def test_a_moved_pod_keeps_its_part_of_a_limit_for_its_replacement(world, 
     put(world, queue("a", limit=1))
     fragment(world, x=IN_A)
     world.add(node("c"), pod("sibling", 1, labels=IN_A))
-    await world.start()
+    await world.start(reserve=True)
     submit(world, "big", ("x", "b", [1]))
     await world.until(lambda: terminating(world) == ["x"])
     steps = [lambda: remove(world, "x"), lambda: world.add(replica("x2", owner="x", labels=IN_A))]
@@ -139,7 +139,7 @@ async def test_a_moved_pod_keeps_its_part_of_a_limit_for_its_replacement(world, 
 async def test_a_destination_waits_for_a_replacement_that_a_quota_holds_back(world):
     quota(world, 64000)
     fragment(world)
-    await world.start()
+    await world.start(reserve=True)
     submit(world, "big", ("x", "b", [1]))
     await world.until(lambda: terminating(world) == ["x"])
     quota(world, 32000)
@@ -154,7 +154,7 @@ async def test_another_schedulers_nominee_counts_against_a_limit_for_all_but_its
     put(world, queue("a", limit=1))
     nominated = foreign("nominated", 1, labels=IN_A) | {"status": {"nominatedNodeName": "n"}}
     world.add(node("n", 2), nominated, foreign("other", 1, labels=IN_A))
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     await world.pass_time(5)
     assert not (await ask_filter(world, leader, "other", "n")).get("NodeNames")
     assert (await ask_filter(world, leader, "nominated", "n"))["NodeNames"] == ["n"]
@@ -166,7 +166,7 @@ async def test_a_reservation_is_only_on_a_model_that_the_limit_allows(world, lim
     put(world, queue("a", devices=[{"model": "Z1", "limit": 1}, {"model": "Z2", "limit": limit}]))
     world.add(node("barred", 2), node("allowed", 2, model="Z2"), pod("big", 2, labels=IN_A))
     world.add(running("one", "barred", [0]), running("two", "allowed", [0, 1]))
-    leader = await world.start(preempt=False)
+    leader = await world.start(preempt=False, reserve=True)
     await world.pass_time(60)
     remove(world, "one")  # Now less than ever would stand in its way there.
     world.add(running("sliver", "barred", [0], 100))
@@ -177,7 +177,7 @@ async def test_a_reservation_is_only_on_a_model_that_the_limit_allows(world, lim
 @simulated
 async def test_a_higher_priority_gets_reserved_room_as_it_comes_free(world):
     world.add(node("n", 2), running("old", "n", [0, 1], priority=9), pod("big", 2))
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     await world.until(lambda: leader.term.cluster.holds.by_heir)
     world.add(pod("urgent", 1, priority=5))
     await world.waiting("urgent")

@@ -37,7 +37,7 @@ async def test_small_pods_cannot_starve_a_large_one(world, reserve, winner):
 async def test_a_reservation_moves_only_to_where_less_is_in_its_way(world):
     fill(world, a=2, b=3)
     world.add(pod("big", 4))
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     await world.until(lambda: kept(leader) == {"big": "a"})
     remove(world, "b0")
     await world.pass_time(30)
@@ -50,7 +50,7 @@ async def test_a_reservation_moves_only_to_where_less_is_in_its_way(world):
 async def test_only_a_small_share_is_kept_and_it_passes_to_the_next_in_line(world):
     fill(world, a=1, b=2)
     world.add(pod("big-0", 4), pod("big-1", 4))
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     await world.pass_time(60)
     assert kept(leader) == {"big-0": "a"}
     world.add(pod("small", 1, nodeSelector={"kubernetes.io/hostname": "a"}))
@@ -65,7 +65,7 @@ async def test_nothing_is_kept_for_a_pod_that_could_not_run_anyway(world):
     hard = {"requests.nvidia.com/gpumem": "70000", "limits.nvidia.com/gpumem": "70000"}
     world.api.put(QUOTAS, {"metadata": {"name": "q"}, "spec": {"hard": hard}})
     world.add(pod("too-big", 8), pod("too-hungry", 4, cpu=999), pod("over-quota", 4))
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     await world.pass_time(60)
     assert kept(leader) == {}
 
@@ -74,7 +74,7 @@ async def test_nothing_is_kept_for_a_pod_that_could_not_run_anyway(world):
 async def test_a_reservation_leaves_a_node_that_is_cordoned(world):
     fill(world, a=1, b=2)
     world.add(pod("big", 4))
-    leader = await world.start()
+    leader = await world.start(reserve=True)
     await world.until(lambda: kept(leader) == {"big": "a"})
     world.edit(NODES, "a", "spec", unschedulable=True)
     await world.until(lambda: kept(leader) == {"big": "b"})
@@ -84,7 +84,7 @@ async def test_a_reservation_leaves_a_node_that_is_cordoned(world):
 @simulated
 async def test_a_gang_and_a_large_pod_that_want_the_same_node_both_run(world, gang_is_first):
     fill(world, a=1, b=1)
-    await world.start()
+    await world.start(reserve=True)
     for manifests in (gang("g", 2, 4), [pod("big", 4)])[:: 1 if gang_is_first else -1]:
         world.add(*manifests)
         await world.pass_time(45)

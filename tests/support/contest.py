@@ -63,7 +63,7 @@ def priority_of(manifest):
 class Contest(Outlet):
     def __init__(self, **settings):
         self.clock = SteppedClock()
-        self.decider = Decider(Settings(**settings), self.clock, self)
+        self.decider = Decider(Settings(**{"reserve": True} | settings), self.clock, self)
         self.cluster = self.decider.cluster
         self.nodes, self.pods, self.budgets = [], {}, {}
         self.evictions = []

@@ -73,7 +73,7 @@ def replay(
     restart: Annotated[bool, _option("--restart", help="An evicted pod starts its run time again.")] = False,
     preempt: Annotated[bool | None, _option("--preempt/--no-preempt", help="Preempt and reclaim. Default: on.")] = None,
     reserve: Annotated[
-        bool | None, _option("--reserve/--no-reserve", help="Keep room for large pods. Default: on.")
+        bool | None, _option("--reserve/--no-reserve", help="Keep room for large pods. Default: off.")
     ] = None,
     moves: Annotated[bool | None, _option("--moves/--no-moves", help="Defragment automatically. Default: off.")] = None,
     all_movable: Annotated[bool, _option("--all-movable", help="Take every pod to allow moves.")] = False,
@@ -109,7 +109,7 @@ def replay(
         wishes = Wishes(**{name: value for name, value in given.items() if value is not None})
         settings = cluster_settings(scheduler_name, device_config, xpu_templates, "")
         settings = replace(
-            settings, preempt=preempt is not False, reserve=reserve is not False, auto_defrag=bool(moves)
+            settings, preempt=preempt is not False, reserve=bool(reserve), auto_defrag=bool(moves)
         )
         capture = take(kubeconfig, context, settings) if from_cluster else read_capture(snapshot) if snapshot else None
         _fail_for(replay_timed(wishes, capture, settings, policies, output))

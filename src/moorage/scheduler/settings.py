@@ -29,7 +29,7 @@ class Settings:
     hami_metrics: bool = False
     legacy_metrics: bool = False  # Those series under their old names too.
     preempt: bool = True
-    reserve: bool = True  # Keep room for large pods that wait.
+    reserve: bool = False  # Keep room for large pods that wait.
     reserve_fraction: float = 0.03  # Of all devices, that may be kept. One reservation is allowed whatever its size.
     auto_defrag: bool = False
     move_fraction: float = 0.018  # Automatic moves for each placement of the last hour. One plan is always allowed.

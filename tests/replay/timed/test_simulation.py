@@ -70,8 +70,8 @@ def test_a_preempted_gang_leaves_whole_and_comes_back(replay):
 def test_a_reservation_keeps_small_pods_from_starving_a_large_one(replay):
     stream = [row(f"small-{number}", at=100 * number, seconds=190) for number in range(20)]
     rows = [*stream, row("large", 2, at=10, seconds=1)]
-    assert replay([2], rows)["waits"]["up to 2"][1] == 180
-    assert replay([2], rows, "--no-reserve")["waits"]["up to 2"][1] == 2080
+    assert replay([2], rows, "--reserve")["waits"]["up to 2"][1] == 180
+    assert replay([2], rows)["waits"]["up to 2"][1] == 2080
 
 
 def test_a_move_lets_a_large_pod_in(replay):

@@ -79,7 +79,7 @@ STALE = {
 async def test_a_bad_plan_is_refused_whole(world, change, moves, cause):
     fragment(world)
     change(world)
-    leader = await world.start(reserve=False)
+    leader = await world.start()
     submit(world, "big", *moves)
     phase, message = await ended(world)
     assert (phase, world.writes("/eviction"), leader.term.cluster.holds.by_heir) == ("Failed", [], {})
