@@ -37,5 +37,5 @@ async def visit(browser, url, *, tolerating=(), **options):
         yield page
     finally:
         await context.close()
-        assert [error for error in errors if not any(text in error for text in tolerating)] == []
-    assert [each for each in requests if not each.startswith(url.partition("#")[0])] == []
+        assert all(any(text in error for text in tolerating) for error in errors), errors
+    assert all(each.startswith(url.partition("#")[0]) for each in requests), requests

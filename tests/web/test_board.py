@@ -151,7 +151,13 @@ async def test_pods_that_moorage_does_not_try_say_why(world):
 async def test_an_instance_is_followed_with_its_pods(world):
     members = [pod(f"w-{number}", 1, labels={INSTANCE: "train"}) for number in (10, 2)]
     async with following(world.api.transport()) as board:
-        world.api.put(INSTANCES, {"metadata": {"name": "train"}, "spec": {"model": "m", "role": "training", "pods": 2}})
+        world.api.put(
+            INSTANCES,
+            {
+                "metadata": {"name": "train"},
+                "spec": {"model": "m", "role": "training", "pods": 2, "parallel": {"data": 2}},
+            },
+        )
         world.add(*members)
         await world.pass_time(1)
         assert tables(board)["instances"]["default/train"]["members"] == 2

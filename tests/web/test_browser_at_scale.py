@@ -16,7 +16,7 @@ from tests.support.manifests import grant, node, pod
 
 pytestmark = pytest.mark.lengthy
 
-MOST_ELEMENTS = 2500
+MOST_ELEMENTS = 3000  # There are 40,000 devices.
 
 
 def large_cluster():

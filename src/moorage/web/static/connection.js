@@ -68,7 +68,10 @@ async function ask() {
 }
 
 async function get(address, headers) {
-  const options = { headers: { Authorization: `Bearer ${token}`, ...headers }, signal: AbortSignal.timeout(PATIENCE_MS) };
+  const options = {
+    headers: { Authorization: `Bearer ${token}`, ...headers },
+    signal: AbortSignal.timeout(PATIENCE_MS),
+  };
   const answer = await fetch(address, options);
   if (answer.status >= 400) throw new Error(`HTTP ${answer.status}`, { cause: answer.status });
   return answer;

@@ -20,7 +20,11 @@ export function sum(amounts) {
 export function age(timestamp) {
   const seconds = Math.max(0, (Date.now() - Date.parse(timestamp)) / 1000);
   if (Number.isNaN(seconds)) return "";
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([each]) => seconds >= 2 * each) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([each]) => seconds >= 2 * each) ?? [1, "s"];
   return `${Math.floor(seconds / size)} ${unit}`;
 }
 

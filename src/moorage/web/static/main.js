@@ -10,7 +10,7 @@ import { nodePage } from "./pages/node.js";
 import { podPage } from "./pages/pod.js";
 import { queuesPage } from "./pages/queues.js";
 import { waitingPage } from "./pages/waiting.js";
-import { currentRoute, href } from "./route.js";
+import { currentRoute, href, readAddress } from "./route.js";
 import { draw, show, stopIn } from "./screen.js";
 import { about, rows } from "./store.js";
 import { empty, heading } from "./widgets.js";
@@ -73,7 +73,12 @@ function frame() {
     h(
       "main",
       { key: route.path },
-      notices.length > 0 && h("ul", { class: "notices", "aria-label": "Notices" }, notices.map((text) => h("li", null, text))),
+      notices.length > 0 &&
+        h(
+          "ul",
+          { class: "notices", "aria-label": "Notices" },
+          notices.map((text) => h("li", null, text)),
+        ),
       page(route),
     ),
   ];
@@ -82,6 +87,7 @@ function frame() {
 function navigate() {
   if (entry) departures.set(entry, { top: scrollY, list: document.activeElement.closest("[data-list]")?.id });
   takeToken();
+  readAddress();
   if (!history.state) history.replaceState(crypto.randomUUID(), "");
   arriving = entry && (departures.get(history.state) ?? { top: 0 });
   entry = history.state;

@@ -1,9 +1,16 @@
 // Addresses: #/PAGE, #/KIND/NAME, and either with ?OPTIONS.
 
+let route;
+
+/** Its page changes only with `readAddress`, so nothing is drawn for a new address before `hashchange` is handled. */
 export function currentRoute() {
+  return route;
+}
+
+export function readAddress() {
   const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
   const [page, ...name] = path.split("/");
-  return { path, page: page || "map", name: decode(name.join("/")), options: new URLSearchParams(query) };
+  route = { path, page: page || "map", name: decode(name.join("/")), options: new URLSearchParams(query) };
 }
 
 export function href(page, name) {

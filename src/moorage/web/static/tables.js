@@ -7,17 +7,35 @@ const ROW_PX = 48;
 
 /** Each row is a key and then its cells. */
 export function shortTable(label, titles, rows) {
-  const head = h("tr", null, titles.map((title) => h("th", { scope: "col" }, title)));
-  const body = rows.map(([key, ...cells]) => h("tr", { key }, cells.map((each) => h("td", null, each))));
-  return h("div", { class: "panel" }, h("table", { "aria-label": label }, h("thead", null, head), h("tbody", null, body)));
+  const head = h(
+    "tr",
+    null,
+    titles.map((title) => h("th", { scope: "col" }, title)),
+  );
+  const body = rows.map(([key, ...cells]) =>
+    h(
+      "tr",
+      { key },
+      cells.map((each) => h("td", null, each)),
+    ),
+  );
+  return h(
+    "div",
+    { class: "panel" },
+    h("table", { "aria-label": label }, h("thead", null, head), h("tbody", null, body)),
+  );
 }
 
 /** `columns` gives each title its width, and `cells` turns an item with a unique `name` into a row. */
 export function longTable({ id, label, columns, items, cells }) {
-  const { at, props } = cursor(id, items.map((item) => item.name));
+  const { at, props } = cursor(
+    id,
+    items.map((item) => item.name),
+  );
   const { top, bottom } = band(id);
   const drawn = new Set([at]);
-  for (let row = Math.max(0, Math.floor(top / ROW_PX)); row * ROW_PX < bottom && row < items.length; row++) drawn.add(row);
+  for (let row = Math.max(0, Math.floor(top / ROW_PX)); row * ROW_PX < bottom && row < items.length; row++)
+    drawn.add(row);
 
   function line(position) {
     const item = items[position];
@@ -34,7 +52,11 @@ export function longTable({ id, label, columns, items, cells }) {
     "div",
     { key: id, class: "panel long", ...grid, style: { "--columns": Object.values(columns).join(" ") } },
     h("div", { role: "row", "aria-rowindex": 1 }, titles),
-    h("div", { ...props, role: "rowgroup", style: { height: `${items.length * ROW_PX}px` } }, [...drawn].sort((a, b) => a - b).map(line)),
+    h(
+      "div",
+      { ...props, role: "rowgroup", style: { height: `${items.length * ROW_PX}px` } },
+      [...drawn].sort((a, b) => a - b).map(line),
+    ),
   );
 }
 

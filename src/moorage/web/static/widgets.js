@@ -20,7 +20,14 @@ export function link(page, name, text = name) {
 }
 
 export function links(page, names) {
-  return names.length > 0 && h("span", { class: "links" }, names.map((name) => link(page, name)));
+  return (
+    names.length > 0 &&
+    h(
+      "span",
+      { class: "links" },
+      names.map((name) => link(page, name)),
+    )
+  );
 }
 
 /** Use is the height of the fill, and health a pattern and a glyph. The words are beside it. */

@@ -18,11 +18,22 @@ export const gangsPage = listing({
   arrange: (gangs) => gangs.toSorted((a, b) => isWhole(a) - isWhole(b) || byName(a.name, b.name)),
   texts: (gang) => [gang.name, gang.state, ...Object.values(gang.domains)],
   columns: { Gang: "2fr", State: "9rem", Placed: "7rem", Where: "1.5fr", Why: "5fr" },
-  cells: (gang) => [link("gang", gang.name), badge(gang.state), placed(gang), Object.values(gang.domains).join(" / "), gang.message],
+  cells: (gang) => [
+    link("gang", gang.name),
+    badge(gang.state),
+    placed(gang),
+    Object.values(gang.domains).join(" / "),
+    gang.message,
+  ],
 });
 
 export function gangPage(name, { row, topology, instances, members }) {
-  const distinct = (field) => new Set(readMembers(members).map((member) => member[field]).filter(Boolean)).size;
+  const distinct = (field) =>
+    new Set(
+      readMembers(members)
+        .map((member) => member[field])
+        .filter(Boolean),
+    ).size;
   const lines = (texts) => texts.length > 0 && texts.map((text) => h("span", { class: "line" }, text));
   return [
     heading(row.placementGroup ? "Placement group" : "Gang", name, badge(row.state)),

@@ -17,7 +17,15 @@ export const instancesPage = listing({
   arrange: (instances) => instances.toSorted((a, b) => isWell(a) - isWell(b) || byName(a.name, b.name)),
   texts: (instance) => [instance.name, instance.role, instance.model, instance.phase],
   columns: { Instance: "2fr", Phase: "8rem", Role: "6rem", Model: "1.5fr", Pods: "6rem", Restarts: "6rem", Why: "4fr" },
-  cells: (each) => [link("instance", each.name), badge(each.phase), each.role, each.model, pods(each), each.restarts, each.message],
+  cells: (each) => [
+    link("instance", each.name),
+    badge(each.phase),
+    each.role,
+    each.model,
+    pods(each),
+    each.restarts,
+    each.message,
+  ],
 });
 
 export function instancePage(name, { diagnosis: { instance, findings, lastFailure }, gangs, members }) {

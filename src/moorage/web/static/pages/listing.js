@@ -17,7 +17,9 @@ export function listing({ id, title, note, hint, nothing, arrange, texts, column
     const items = filtered(arranged(rows(id)), route.options.get("filter") ?? "");
     return [
       heading("", title, h("span", { class: "quiet" }, note), filterBox(route, hint)),
-      items.length ? longTable({ id, label: title, columns, items, cells }) : empty(rows(id).length ? "Nothing matches." : nothing),
+      items.length
+        ? longTable({ id, label: title, columns, items, cells })
+        : empty(rows(id).length ? "Nothing matches." : nothing),
     ];
   };
 }

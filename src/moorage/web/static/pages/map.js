@@ -46,24 +46,45 @@ export function mapPage(route) {
       { key: "tools", class: "tools" },
       filterBox(route, "Filter by node, rack or model"),
       h("select", { "aria-label": "Show", value: choice, onchange: optionSetter("show") }, options),
-      h("span", { role: "status", class: "quiet" }, nodes.length < all.length && `${number(nodes.length)} of ${count(all.length, "node")}`),
+      h(
+        "span",
+        { role: "status", class: "quiet" },
+        nodes.length < all.length && `${number(nodes.length)} of ${count(all.length, "node")}`,
+      ),
       legend(),
     ),
-    rackless && h("p", { class: "quiet" }, `No node has the label ${about().rackLabel}. Name another with --rack-label.`),
+    rackless &&
+      h("p", { class: "quiet" }, `No node has the label ${about().rackLabel}. Name another with --rack-label.`),
     nodes.length ? map(nodes) : empty(all.length ? "No node matches." : "There are no nodes."),
   ];
 }
 
 function summary(nodes) {
-  const { racks, devices, used, free, trouble: [faulty, warned, closed] } = totals(nodes);
+  const {
+    racks,
+    devices,
+    used,
+    free,
+    trouble: [faulty, warned, closed],
+  } = totals(nodes);
   const waiting = rows("waiting").length;
   const gangs = rows("gangs").filter((gang) => gang.state !== "CREATED").length;
   const tile = (title, value, note, props) =>
-    h(props?.href ? "a" : "div", { class: "tile", ...props }, h("span", null, title), h("strong", null, value), h("span", null, note));
+    h(
+      props?.href ? "a" : "div",
+      { class: "tile", ...props },
+      h("span", null, title),
+      h("strong", null, value),
+      h("span", null, note),
+    );
   return h(
     "section",
     { class: "summary", "aria-label": "Summary" },
-    tile("Allocated", `${Math.round((100 * used) / (devices || 1))}%`, `${number(Math.round(used * 10) / 10)} of ${count(devices, "device")}`),
+    tile(
+      "Allocated",
+      `${Math.round((100 * used) / (devices || 1))}%`,
+      `${number(Math.round(used * 10) / 10)} of ${count(devices, "device")}`,
+    ),
     tile("Nodes", number(nodes.length), `in ${count(racks, "rack")}`),
     tile("Free devices", number(free), "whole, and in service", { href: "#/map?show=free" }),
     tile("Faulty devices", number(faulty), `also ${count(warned, "warning")} and ${number(closed)} closed`, {
@@ -75,8 +96,19 @@ function summary(nodes) {
 }
 
 function legend() {
-  const entries = [[0, ".", "Free"], [45, ".", "Shared"], [100, ".", "Full"], [0, "!", "Warning"], [0, "x", "Faulty"], [0, "-", "Closed"]];
-  return h("ul", { class: "legend", "aria-label": "Legend" }, entries.map(([fill, health, text]) => h("li", null, cell(fill, health), text)));
+  const entries = [
+    [0, ".", "Free"],
+    [45, ".", "Shared"],
+    [100, ".", "Full"],
+    [0, "!", "Warning"],
+    [0, "x", "Faulty"],
+    [0, "-", "Closed"],
+  ];
+  return h(
+    "ul",
+    { class: "legend", "aria-label": "Legend" },
+    entries.map(([fill, health, text]) => h("li", null, cell(fill, health), text)),
+  );
 }
 
 function map(nodes) {
@@ -90,7 +122,13 @@ function map(nodes) {
   const hasCursor = (card) => card.first <= at && at < card.first + card.nodes.length;
   return h(
     "div",
-    { ...props, key: "map", role: "group", "aria-label": "Nodes by rack. Arrow keys move.", style: { height: `${height}px` } },
+    {
+      ...props,
+      key: "map",
+      role: "group",
+      "aria-label": "Nodes by rack. Arrow keys move.",
+      style: { height: `${height}px` },
+    },
     cards.filter((each) => inView(each) || hasCursor(each)).map((each) => card(each, keys[at])),
   );
 }
@@ -124,14 +162,24 @@ function line(node, isStop) {
     fills.length ? `${use} of ${count(fills.length, "device")} allocated` : "no devices",
     ...trouble.map((health) => `${countOf(node, health)} ${HEALTHS[health].text.toLowerCase()}`),
     flag,
-  ].filter(Boolean).join(", ");
+  ]
+    .filter(Boolean)
+    .join(", ");
   // Where not all fit, those in trouble come first.
   const order = [...fills.keys()];
   if (order.length > CELLS_SHOWN) order.sort((a, b) => (healths[a] === ".") - (healths[b] === "."));
   const cells = order.slice(0, CELLS_SHOWN).map((index) => cell(fills[index], healths[index]));
   return h(
     "a",
-    { key: name, class: "node", href: href("node", name), "data-stop": name, tabindex: isStop ? 0 : -1, "aria-label": label, title: label },
+    {
+      key: name,
+      class: "node",
+      href: href("node", name),
+      "data-stop": name,
+      tabindex: isStop ? 0 : -1,
+      "aria-label": label,
+      title: label,
+    },
     h("span", { class: "name" }, h("bdi", null, name), flag && h("small", null, flag)),
     fills.length ? h("span", { class: "cells" }, cells) : h("span", { class: "quiet" }, "no devices"),
     h("span", { class: "use" }, use),

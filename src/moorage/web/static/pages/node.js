@@ -10,10 +10,18 @@ export function nodePage(name, { view, rack, states, reports, history, pods }) {
   const deviceName = (id) => (indexes.has(id) ? `Device ${indexes.get(id)}` : id || "The node");
   const faults = Object.entries(reports).flatMap(([id, report]) =>
     (report.faults ?? []).map((fault) => [
-      `${id} ${fault.code}`, moment(fault.since), deviceName(id), fault.code, fault.level, fault.meaning, report.phase ?? "InService",
+      `${id} ${fault.code}`,
+      moment(fault.since),
+      deviceName(id),
+      fault.code,
+      fault.level,
+      fault.meaning,
+      report.phase ?? "InService",
     ]),
   );
-  const past = history.map((each, at) => [at, moment(each.at), deviceName(each.device), each.kind, each.text]).reverse();
+  const past = history
+    .map((each, at) => [at, moment(each.at), deviceName(each.device), each.kind, each.text])
+    .reverse();
   return [
     heading("Node", name),
     facts({
@@ -23,15 +31,29 @@ export function nodePage(name, { view, rack, states, reports, history, pods }) {
       Memory: memory(view.memoryMiB),
       Pods: view.pods,
     }),
-    view.notes.length > 0 && callout("Notes", view.notes.map((note) => h("span", { class: "line" }, note))),
+    view.notes.length > 0 &&
+      callout(
+        "Notes",
+        view.notes.map((note) => h("span", { class: "line" }, note)),
+      ),
     section(
       "Devices",
       view.devices.length
-        ? shortTable("Devices", ["Device", "Use", "Memory", "Cores", "Pods", "Health"], view.devices.map((each, at) => device(each, states[at], at)))
+        ? shortTable(
+            "Devices",
+            ["Device", "Use", "Memory", "Cores", "Pods", "Health"],
+            view.devices.map((each, at) => device(each, states[at], at)),
+          )
         : empty("It has no devices."),
     ),
-    faults.length > 0 && section("Faults", shortTable("Faults", ["Since", "Device", "Code", "Level", "Meaning", "Phase"], faults)),
-    section("Fault history", past.length ? shortTable("Fault history", ["Time", "Device", "Event", "Message"], past) : empty("Nothing is recorded.")),
+    faults.length > 0 &&
+      section("Faults", shortTable("Faults", ["Since", "Device", "Code", "Level", "Meaning", "Phase"], faults)),
+    section(
+      "Fault history",
+      past.length
+        ? shortTable("Fault history", ["Time", "Device", "Event", "Message"], past)
+        : empty("Nothing is recorded."),
+    ),
     pods.length > 0 && section("All pods", links("pod", pods)),
   ];
 }
@@ -44,7 +66,10 @@ function device(view, { fill, health, reason }, position) {
     view.memoryMiB && h("span", { class: "unbroken" }, memory(view.memoryMiB)),
     h("span", { class: "unbroken" }, `${view.cores.used} of ${view.cores.total}`),
     view.pods.map(holder),
-    [h("span", { class: `health ${HEALTHS[health].name}` }, HEALTHS[health].text), reason && h("span", { class: "line quiet" }, `It ${reason}`)],
+    [
+      h("span", { class: `health ${HEALTHS[health].name}` }, HEALTHS[health].text),
+      reason && h("span", { class: "line quiet" }, `It ${reason}`),
+    ],
   ];
 }
 
@@ -52,7 +77,9 @@ function device(view, { fill, health, reason }, position) {
 function holder(text) {
   const words = text.split(" ");
   const name = words.pop();
-  const shown = words.length ? [`kept for ${words.join(" ")} `, link(words[0] === "pod" ? "pod" : "gang", name)] : link("pod", name);
+  const shown = words.length
+    ? [`kept for ${words.join(" ")} `, link(words[0] === "pod" ? "pod" : "gang", name)]
+    : link("pod", name);
   return h("span", { key: text, class: "line" }, shown);
 }
 

@@ -15,7 +15,11 @@ export function podPage(name, { facts: pod, rack, shares, unnamed, gang, instanc
     share.model,
     `${gib(share.memoryMiB)} GiB`,
     share.cores || "none reserved",
-    h("span", { class: `health ${HEALTHS[share.health ?? "x"].name}` }, HEALTHS[share.health]?.text ?? "Not on its node"),
+    h(
+      "span",
+      { class: `health ${HEALTHS[share.health ?? "x"].name}` },
+      HEALTHS[share.health]?.text ?? "Not on its node",
+    ),
   ]);
   const none = unnamed.length ? `It holds ${unnamed.join(" and ")}, with no record of which.` : "It holds no device.";
   return [
@@ -30,11 +34,23 @@ export function podPage(name, { facts: pod, rack, shares, unnamed, gang, instanc
       Age: age(pod.created),
       Scheduler: pod.scheduler,
     }),
-    waiting && section(
-      "Why it waits",
-      callout(waiting.reason || "Waiting", waiting.message),
-      h("p", { class: "quiet" }, "For the nearest miss and what would help: ", h("code", null, `moorage why -n ${namespace} ${shortName}`)),
-    ),
-    !waiting && section("Shares", held.length ? shortTable("Shares", ["Container", "Device", "Model", "Memory", "Cores", "Health"], held) : empty(none)),
+    waiting &&
+      section(
+        "Why it waits",
+        callout(waiting.reason || "Waiting", waiting.message),
+        h(
+          "p",
+          { class: "quiet" },
+          "For the nearest miss and what would help: ",
+          h("code", null, `moorage why -n ${namespace} ${shortName}`),
+        ),
+      ),
+    !waiting &&
+      section(
+        "Shares",
+        held.length
+          ? shortTable("Shares", ["Container", "Device", "Model", "Memory", "Cores", "Health"], held)
+          : empty(none),
+      ),
   ];
 }

@@ -11,7 +11,8 @@ const TITLES = ["Queue", "Model", "Use", "Used", "Guarantee", "Fair share", "Lim
 
 export function queuesPage() {
   const queues = rows("queues").toSorted((a, b) => a.position - b.position);
-  if (!queues.length) return [heading("", "Queues"), empty("There are no queues, so pods go by priority and age alone.")];
+  if (!queues.length)
+    return [heading("", "Queues"), empty("There are no queues, so pods go by priority and age alone.")];
   // One scale for each model, so that queues can be compared.
   const scales = new Map();
   for (const each of queues.flatMap((queue) => queue.models)) {
@@ -20,8 +21,17 @@ export function queuesPage() {
   const keys = { used: "Used", guarantee: "Guarantee", share: "Fair share", limit: "Limit" };
   const legend = Object.entries(keys).map(([name, text]) => h("li", null, h("span", { class: `mark ${name}` }), text));
   return [
-    heading("", "Queues", h("span", { class: "quiet" }, "In devices. A queue includes those below it."), h("ul", { class: "legend", "aria-label": "Legend" }, legend)),
-    shortTable("Queues", TITLES, queues.flatMap((queue) => lines(queue, scales))),
+    heading(
+      "",
+      "Queues",
+      h("span", { class: "quiet" }, "In devices. A queue includes those below it."),
+      h("ul", { class: "legend", "aria-label": "Legend" }, legend),
+    ),
+    shortTable(
+      "Queues",
+      TITLES,
+      queues.flatMap((queue) => lines(queue, scales)),
+    ),
   ];
 }
 
@@ -33,13 +43,16 @@ function lines(queue, scales) {
     queue.parent && h("span", { class: "quiet" }, ` in ${queue.parent}`),
     queue.faults.map((fault) => h("span", { class: "line health faulty" }, fault)),
   );
-  if (!queue.models.length) return [[queue.name, title, h("span", { class: "quiet" }, "idle"), ...TITLES.slice(2).fill("")]];
+  if (!queue.models.length)
+    return [[queue.name, title, h("span", { class: "quiet" }, "idle"), ...TITLES.slice(2).fill("")]];
   return queue.models.map((each, at) => [
     `${queue.name} ${each.model}`,
     at ? h("span", { class: "unseen" }, queue.name) : title,
     each.model,
     gauge(each, scales.get(each.model)),
-    ...[each.used, each.guarantee, each.share, each.limit, each.waiting].map((amount) => (amount === null ? "none" : number(amount))),
+    ...[each.used, each.guarantee, each.share, each.limit, each.waiting].map((amount) =>
+      amount === null ? "none" : number(amount),
+    ),
   ]);
 }
 

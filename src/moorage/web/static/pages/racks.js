@@ -1,9 +1,9 @@
-// Where each rack's card lies on the map. A large rack takes several cards.
+// Where each rack's card lies on the map. A large rack takes several cards of about one size.
 
 import { byName } from "../format.js";
 
 export const NODE_PX = 36;
-const NODES_PER_CARD = 8;
+const MOST_NODES_PER_CARD = 18;
 const FRAME_PX = 62; // A card's title and padding.
 const LEAST_WIDTH_PX = 330;
 const GAP_PX = 14;
@@ -14,13 +14,7 @@ export function inRackOrder(nodes) {
 
 /** Each card knows the position of its first node among `nodes`, which are in rack order. */
 export function layOut(nodes, width) {
-  const cards = [];
-  nodes.forEach((node, position) => {
-    const last = cards.at(-1);
-    const sameRack = last?.rack === node.rack;
-    if (sameRack && last.nodes.length < NODES_PER_CARD) last.nodes.push(node);
-    else cards.push({ rack: node.rack, part: sameRack ? last.part + 1 : 1, first: position, nodes: [node] });
-  });
+  const cards = deal(nodes);
   const columns = Math.max(1, Math.floor((width + GAP_PX) / (LEAST_WIDTH_PX + GAP_PX)));
   const stride = (width + GAP_PX) / columns;
   let top = 0;
@@ -31,6 +25,20 @@ export function layOut(nodes, width) {
     top += height + GAP_PX;
   }
   return { cards, columns, height: top, keys: nodes.map((node) => node.name) };
+}
+
+function deal(nodes) {
+  const sizes = new Map();
+  for (const { rack } of nodes) sizes.set(rack, (sizes.get(rack) ?? 0) + 1);
+  const cards = [];
+  nodes.forEach((node, position) => {
+    const last = cards.at(-1);
+    const sameRack = last?.rack === node.rack;
+    const parts = Math.ceil(sizes.get(node.rack) / MOST_NODES_PER_CARD);
+    if (sameRack && last.nodes.length < sizes.get(node.rack) / parts) last.nodes.push(node);
+    else cards.push({ rack: node.rack, part: sameRack ? last.part + 1 : 1, first: position, nodes: [node] });
+  });
+  return cards;
 }
 
 /** The position of the node at the same height, some cards further on. */

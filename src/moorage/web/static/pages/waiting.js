@@ -18,7 +18,16 @@ export const waitingPage = listing({
       .toSorted((a, b) => b.priority - a.priority || compareText(a.created, b.created) || a.arrival - b.arrival)
       .map((pod, at) => ({ ...pod, place: at + 1 })),
   texts: (pod) => [pod.name, pod.gang, pod.queue, pod.reason, pod.message],
-  columns: { Place: "4.2rem", Pod: "2.2fr", Priority: "4.6rem", Age: "4.8rem", Queue: "1.4fr", Gang: "1.6fr", Reason: "9rem", Why: "5fr" },
+  columns: {
+    Place: "4.2rem",
+    Pod: "2.2fr",
+    Priority: "4.6rem",
+    Age: "4.8rem",
+    Queue: "1.4fr",
+    Gang: "1.6fr",
+    Reason: "9rem",
+    Why: "5fr",
+  },
   cells: (pod) => [
     number(pod.place),
     link("pod", pod.name),
