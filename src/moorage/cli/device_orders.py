@@ -10,7 +10,7 @@ from moorage.kube.client import Client
 from moorage.kube.errors import Conflict, KubeError, NotFound
 from moorage.kube.resources import NODES
 from moorage.model.devices import Device
-from moorage.model.errors import InvalidInput
+from moorage.model.errors import InvalidInput, NoSuchObject
 from moorage.model.health import Action, DeviceReport, Fault, Happening, Order, Orders, Phase, Report
 
 _ATTEMPTS = 10
@@ -146,7 +146,7 @@ async def _fetch(client: Client, node: str) -> objects.Metadata:
     try:
         metadata = (await client.get(NODES, node, type=objects.Node)).metadata
     except NotFound:
-        raise InvalidInput(f"there is no node {node!r}. `moorage status` lists the nodes.") from None
+        raise NoSuchObject(f"there is no node {node!r}. `moorage status` lists the nodes.") from None
     if native.INVENTORY not in metadata.annotations:
         raise InvalidInput(f"node {node} has no Moorage agent: it lacks the annotation {native.INVENTORY}.")
     return metadata

@@ -1,13 +1,10 @@
 """What the command's exit status means. docs/reference.md has the same table."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-from moorage.model.errors import MoorageError
-
-_MISSING = re.compile(r"there is no (pod|gang|instance|node) |the Instance .* does not exist")
+from moorage.model.errors import MoorageError, NoSuchObject
 
 
 class Exit(IntEnum):
@@ -48,4 +45,4 @@ def _status_of(error: MoorageError) -> Exit:
         return {401: Exit.FORBIDDEN, 403: Exit.FORBIDDEN, 404: Exit.NOT_FOUND}.get(error.status, Exit.FAILED)
     if isinstance(error, Unreachable):
         return Exit.UNREACHABLE
-    return Exit.NOT_FOUND if _MISSING.match(str(error)) else Exit.FAILED
+    return Exit.NOT_FOUND if isinstance(error, NoSuchObject) else Exit.FAILED

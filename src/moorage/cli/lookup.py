@@ -7,7 +7,7 @@ from msgspec import Struct
 from moorage.cli.targets import Target
 from moorage.kube.client import Client
 from moorage.kube.resources import GANGS, INSTANCES, NAMESPACES, NODES, PODS, Ref, Resource
-from moorage.model.errors import InvalidInput
+from moorage.model.errors import InvalidInput, NoSuchObject
 
 RESOURCES = {"pod": PODS, "gang": GANGS, "instance": INSTANCES, "node": NODES, "namespace": NAMESPACES}
 
@@ -34,7 +34,7 @@ async def namespace_of(client: Client, target: Target) -> str:
     refs = each_ref(client, RESOURCES[target.kind], None, f"metadata.name={target.name}")
     found = sorted([ref.namespace async for ref in refs if ref.name == target.name])
     if not found:
-        raise InvalidInput(f"there is no {target.kind} {target.name} in any namespace.")
+        raise NoSuchObject(f"there is no {target.kind} {target.name} in any namespace.")
     if len(found) > 1:
         raise InvalidInput(f"{', '.join(found)} each have the {target.kind} {target.name}. Choose one with -n.")
     return found[0]

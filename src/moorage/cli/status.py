@@ -26,7 +26,7 @@ from moorage.cli.options import (
 )
 from moorage.cli.output import plain, table
 from moorage.cli.targets import read_target
-from moorage.model.errors import InvalidInput
+from moorage.model.errors import NoSuchObject
 
 if TYPE_CHECKING:
     from moorage.kube.client import Client
@@ -79,7 +79,7 @@ def status(
         for view in (await ask(client)).nodes:
             if view.name == name:
                 return view
-        raise InvalidInput(f"there is no node {name}. `moorage status` lists the nodes.")
+        raise NoSuchObject(f"there is no node {name}. `moorage status` lists the nodes.")
 
     question = (
         Question(ask_of_node, _show_node, lambda node: not all(device.usable for device in node.devices))

@@ -11,3 +11,7 @@ class MoorageError(Exception):
 
 class InvalidInput(MoorageError):
     """An object, file or setting says something that cannot be understood or cannot be true."""
+
+
+class NoSuchObject(InvalidInput):
+    """A person has named a pod, gang, instance or node that does not exist."""

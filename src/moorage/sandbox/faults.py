@@ -11,7 +11,7 @@ from moorage.drivers.simulated_faults import SimulatedFault
 from moorage.kube.client import Client
 from moorage.kube.errors import Conflict, KubeError, NotFound
 from moorage.kube.resources import NODES
-from moorage.model.errors import InvalidInput
+from moorage.model.errors import InvalidInput, NoSuchObject
 from moorage.model.health import Scope
 from moorage.sandbox.fleet import RACK, SIMULATED
 from moorage.sandbox.fleet_names import FaultKind
@@ -74,7 +74,7 @@ async def _amend(client: Client, name: str, injection: Injection) -> list[Simula
         try:
             node = (await client.get(NODES, name, type=objects.Node)).metadata
         except NotFound:
-            raise InvalidInput(f"there is no node {name!r}. `moorage status` lists the nodes.") from None
+            raise NoSuchObject(f"there is no node {name!r}. `moorage status` lists the nodes.") from None
         if not _is_simulated(node):
             raise InvalidInput(f"node {name} is not of a sandbox's fleet, so it takes no simulated fault.")
         before, named = read_faults(node.annotations.get(FAULTS, "")), _faults(node, injection)

@@ -11,8 +11,9 @@ from moorage.dialects.pods import read_booking
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Gang, Member
 from moorage.kube.client import Client
-from moorage.kube.errors import KubeError, NotFound
+from moorage.kube.errors import NotFound
 from moorage.kube.resources import PODS
+from moorage.model.errors import NoSuchObject
 from moorage.model.gangs import State
 from moorage.placement.reasons import Reason, explain
 from moorage.placement.steps import finish
@@ -71,7 +72,7 @@ async def diagnose(client: Client, namespace: str, name: str, settings: Settings
     try:
         pod = await client.get(PODS, name, type=objects.Pod, namespace=namespace)
     except NotFound:
-        raise KubeError(f"there is no pod {name} in the namespace {namespace}. Use -n to name another.") from None
+        raise NoSuchObject(f"there is no pod {name} in the namespace {namespace}. Use -n to name another.") from None
     title = f"{namespace}/{name}"
     if settled := _without_the_engine(title, pod, settings):
         if settled.state == "bound" and (instance := instance_name(pod.metadata)):
@@ -127,7 +128,7 @@ async def diagnose_gang(client: Client, namespace: str, name: str, settings: Set
     snapshot = await take_snapshot(client, settings)
     gangs = snapshot.cluster.keeper.gangs
     if (gang := gangs.get((namespace, name)) or gangs.get((namespace, gang_named(name)))) is None:
-        raise KubeError(f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs.")
+        raise NoSuchObject(f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs.")
     view = gang_view(gang, snapshot.cluster.ledger)
     snapshot.plan_gangs(up_to=gang.order)
     if held := gang.verdict.obstacle and held_room.as_written(snapshot.cluster, gang.members):
@@ -148,7 +149,7 @@ async def diagnose_instance(client: Client, namespace: str, name: str, settings:
     if (key := (namespace, name)) not in snapshot.instances:
         pods = len(snapshot.members.get(key, ()))
         cure = f"Pods that wait for it: {pods:,}" if pods else "`moorage status` lists the instances"
-        raise KubeError(f"the Instance {name} in the namespace {namespace} {_NO_INSTANCE}. {cure}.")
+        raise NoSuchObject(f"the Instance {name} in the namespace {namespace} {_NO_INSTANCE}. {cure}.")
     return await explain_instance(client, snapshot, key)
 
 

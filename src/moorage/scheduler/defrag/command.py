@@ -12,6 +12,7 @@ from moorage.gangs.gang import Gang
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError, NotFound, Unreachable
 from moorage.kube.resources import DEFRAGS
+from moorage.model.errors import NoSuchObject
 from moorage.placement.reasons import explain
 from moorage.placement.steps import finish
 from moorage.scheduler.defrag.advice import advise_consent
@@ -90,12 +91,14 @@ def _named(snapshot: Snapshot, namespace: str, target: str) -> Work | None:
     if target.startswith("gang/"):
         name, gangs = target.removeprefix("gang/"), cluster.keeper.gangs
         if (gang := gangs.get((namespace, name)) or gangs.get((namespace, gang_named(name)))) is None:
-            raise KubeError(f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs.")
+            raise NoSuchObject(
+                f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs."
+            )
         return gang
     name = target.removeprefix("pod/")
     uid = next((uid for uid, ref in snapshot.pods.items() if (ref.namespace, ref.name) == (namespace, name)), None)
     if uid is None:
-        raise KubeError(f"there is no pod {name} in the namespace {namespace}. Use -n to name another.")
+        raise NoSuchObject(f"there is no pod {name} in the namespace {namespace}. Use -n to name another.")
     if uid in cluster.pending and (found := cluster.roster.find(uid)):
         return found[0]
     return cluster.pending.get(uid)
