@@ -71,7 +71,7 @@ agent:
   runtimeClassName: "" # NVIDIA's runtime gives it NVML and nvidia-smi. Name its class unless it is the default.
   kubeletDir: /var/lib/kubelet
   stateDir: /var/lib/moorage
-  extraHostPaths: [] # Mounted read-only at the same path, for settings that name other files on the node.
+  extraHostPaths: [] # Mounted read-only at the same path, for ascend.mounts and ascend.customNamesFile.
   tlsSecret: ""
   priorityClassName: system-node-critical
   resources:
@@ -86,7 +86,7 @@ admission:
   # Service accounts, as {namespace, name}.
   devicePlugins: [] # They may update the keys by which a plugin reports progress.
   otherSchedulers: [] # They may write HAMi's and volcano-xpu's records, during a migration.
-  extraKeys: [] # More pod annotations that only the scheduler and device plugins may write.
+  extraKeys: [] # More pod annotations that only the scheduler, the agent and device plugins may write.
   extraNodeKeys: [] # Labels and annotations that your own admission webhooks change when a node is patched.
 
 rbac:

@@ -13,7 +13,9 @@ from tests.support.helm import NAMESPACE, Helm
 from tests.support.sandbox import wait_until
 
 PLUGIN, OTHER_SCHEDULER = "plugin", "other-scheduler"
+DEVICE_CONFIG = "vnpus: [{commonWord: HouseChip, chipName: 910B3, memoryAllocatable: 65536}]"
 VALUES = {
+    "deviceConfig": DEVICE_CONFIG,
     "agent": {"vendor": "ascend", "settings": {"health": {"ascendRecords": True}}},  # The one with the most rights.
     "admission": {
         "devicePlugins": [{"namespace": NAMESPACE, "name": PLUGIN}],

@@ -6,12 +6,14 @@ from moorage.agent.ascend.metadata import REAL_DEVICES
 from moorage.dialects import limits
 from moorage.dialects.catalog import DEFAULT_CATALOG
 from moorage.dialects.gang_objects import SEAT
+from moorage.dialects.hami.config import read_device_config
 from moorage.dialects.native import GRANT
 from moorage.kube.resources import PODS
-from tests.chart.cluster import pod
+from tests.chart.cluster import DEVICE_CONFIG, pod
 
 OWN = (GRANT, SEAT, limits.annotation_key("main", limits.CORES))
-FOREIGN = (*sorted(DEFAULT_CATALOG.output_keys), REAL_DEVICES, "hami.io/a-later-chip-devices-allocated")
+OUTPUTS = DEFAULT_CATALOG.output_keys | read_device_config(DEVICE_CONFIG).output_keys
+FOREIGN = (*sorted(OUTPUTS), REAL_DEVICES, "hami.io/a-later-chip-devices-allocated")
 ORDINARY = ("team", "moorage.dev/gang-size", "hami.io/gpu-scheduler-policy", "huawei.com/vnpu-mode")
 
 
@@ -47,6 +49,12 @@ def granted(installed):
 def test_a_user_cannot_forge_any_key(installed, route):
     for key in OWN + FOREIGN:
         assert f"may set, change or remove {key}." in installed.user.refusal(*route({key: "forged"}))
+
+
+@pytest.mark.parametrize("subresource", ["resize", "ephemeralcontainers"])
+def test_the_subresources_that_the_policy_leaves_out_drop_annotations(installed, subresource):
+    method, path, body = patch({GRANT: "forged"}, subresource=subresource)
+    assert "annotations" not in installed.admin.call(method, f"{path}?dryRun=All", body)["metadata"]
 
 
 @each_route

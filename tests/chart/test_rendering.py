@@ -31,7 +31,38 @@ from tests.support.helm import CHART, Helm, HelmFailed, one
 OWN_SECRETS = {name: {"tlsSecret": "own"} for name in ("scheduler", "assembler", "agent")} | {
     "webhook": {"caBundle": "-----BEGIN CERTIFICATE-----"}
 }
+EXTENDING = {"mode": "extender", "extender": {"image": "k"}}
+# The agent's values, what it must then see, and what must not be made on the node, whose /usr may be read-only.
+NODE_FILES = {
+    "NVIDIA's, by default": ({}, {"/etc/cdi", "/usr/local/vgpu"}, set()),
+    "NVIDIA's, moved": (
+        {
+            "settings": {
+                "nvidia": {"hamiCore": "/opt/vgpu/libvgpu.so"},
+                "nodes": [{"names": ["a"], "nvidia": {"cdiSpecDirs": ["/opt/cdi", "/var/run/cdi"]}}],
+            },
+            "extraHostPaths": ["/opt/vgpu"],
+        },
+        {"/etc/cdi", "/opt/cdi", "/opt/vgpu"},
+        {"/usr/local/vgpu"},
+    ),
+    "a library among the image's own": (
+        {"settings": {"nvidia": {"hamiCore": "/usr/lib/libvgpu.so"}}, "extraHostPaths": ["/usr/lib/libvgpu.so"]},
+        {"/usr/lib/libvgpu.so"},
+        {"/usr/lib"},
+    ),
+    "Ascend's, by default": ({"vendor": "ascend"}, {"/usr/local/Ascend/driver", "/usr/local/dcmi"}, {"/etc/cdi"}),
+    "Ascend's, moved": (
+        {
+            "vendor": "ascend",
+            "settings": {"ascend": {"driverDirectory": "/opt/driver", "softLibrary": "/opt/enpu/libvruntime.so"}},
+        },
+        {"/opt/driver", "/opt/enpu"},
+        {"/usr/local/Ascend/driver"},
+    ),
+}
 BAD_VALUES = {
+    "a device config that is no YAML": ({"deviceConfig": "nvidia: ["}, "deviceConfig is not YAML"),
     "no image": ({"image": {}}, "set image.repository"),
     "an unknown key": ({"replicas": 2}, "replicas"),
     "a misspelt key": ({"scheduler": {"replica": 2}}, "replica"),
@@ -60,6 +91,10 @@ def webhook_of(objects):
     return webhook
 
 
+def pod_of(objects, kind, name):
+    return one(objects, kind, name)["spec"]["template"]["spec"]
+
+
 def test_the_generated_files_are_current():
     stale = [path.name for path, text in generated.files().items() if path.read_text() != text]
     assert not stale, "run python -m tests.chart.generated"
@@ -81,17 +116,47 @@ def test_the_webhook_is_the_one_that_the_command_prints(objects):
     assert [webhook_of(objects)] == printed["webhooks"]
 
 
-def test_the_webhook_sees_the_resources_that_a_device_config_names():
-    config = """
-nvidia: {resourceCountName: "example.com/gpu", resourceMemoryName: 'example.com/gpu.memory'}
+@pytest.mark.parametrize("vnpus", ["[CHIP]", "{configs: [CHIP]}"])
+def test_the_webhook_and_the_extender_see_every_resource_of_a_device_config(vnpus):
+    config = f"""
+nvidia: {{resourceCountName: "example.com/gpu", 'resourceMemoryName': example.com/gpu.memory}}
+vnpus: {vnpus.replace("CHIP", "{commonWord: HouseChip, memoryAllocatable: 1024}")}
+iluvatars: [{{commonWord: Z-9}}]
 ascend:
   customNames:
     - type: Ascend910
-      resource: example.com/npu  # Ours.
+      resource:
+        example.com/npu  # Ours.
 """
-    names = {vendor.count for vendor in read_device_config(config).vendors} | {"example.com/gpu.memory"}
-    (condition,) = webhook_of(Helm().render(OWN_SECRETS | {"deviceConfig": config}))["matchConditions"]
-    assert {"example.com/gpu", "example.com/npu"} <= names <= set(re.findall(r'"(\S+?)"', condition["expression"]))
+    names = {name for vendor in read_device_config(config).vendors for name in (vendor.count, *vendor.share_resources)}
+    assert {"example.com/gpu.memory", "example.com/npu", "huawei.com/HouseChip-core", "iluvatar.ai/Z-9.vMem"} <= names
+    objects = Helm().render(OWN_SECRETS | EXTENDING | {"deviceConfig": config})
+    (condition,) = webhook_of(objects)["matchConditions"]
+    assert names - set(re.findall(r'"(\S+?)"', condition["expression"])) == {"nvidia.com/priority"}
+    (extender,) = yaml.safe_load(one(objects, "ConfigMap", "moorage-scheduler")["data"]["kube-scheduler.yaml"])[
+        "extenders"
+    ]
+    assert names <= {each["name"] for each in extender["managedResources"]}
+
+
+def test_kube_scheduler_is_probed_only_where_the_oldest_supported_one_answers():
+    _, container = pod_of(Helm().render(OWN_SECRETS | EXTENDING), "Deployment", "moorage-scheduler")["containers"]
+    paths = {container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")}
+    assert paths == {"/healthz"}
+
+
+@pytest.mark.parametrize(("agent", "mounted", "absent"), NODE_FILES.values(), ids=list(NODE_FILES))
+def test_the_agent_has_the_nodes_files_that_its_settings_name(agent, mounted, absent):
+    spec = pod_of(Helm().render(OWN_SECRETS | {"agent": {"tlsSecret": "own", **agent}}), "DaemonSet", "moorage-agent")
+    sources = {volume["name"]: volume["hostPath"]["path"] for volume in spec["volumes"] if "hostPath" in volume}
+    mounts = {each["mountPath"]: each for each in spec["containers"][0]["volumeMounts"] if each["name"] in sources}
+    assert sorted(mounts) == sorted(sources.values())  # Each once, and where the node has it.
+    assert all(mounts[path]["readOnly"] for path in mounted)
+    assert "readOnly" not in mounts["/var/run/cdi"]
+    assert not absent & mounts.keys()
+    variables = {each["name"]: each.get("value") for each in spec["containers"][0]["env"]}
+    for directory in filter(None, variables.get("LD_LIBRARY_PATH", "").split(":")):
+        assert directory.partition("/lib64")[0] in mounted
 
 
 @pytest.mark.parametrize(("component", "service"), [("scheduler", "webhook"), ("assembler", "assembler")])

@@ -16,8 +16,8 @@ def node(name, body, subresource=""):
     return "PATCH", NODES.path(name=name, subresource=subresource), body
 
 
-def pod(name, body):
-    return "PATCH", PODS.path("default", name), body
+def pod(name, body, subresource=""):
+    return "PATCH", PODS.path("default", name, subresource), body
 
 
 def notes(*keys):
@@ -36,6 +36,10 @@ def config_map(name):
     return "POST", CONFIG_MAPS.path("kube-system"), {"metadata": {"name": name}}
 
 
+def lease(name):
+    return "POST", LEASES, {"metadata": {"name": name}}
+
+
 def event(name):
     return "POST", EVENTS.path("default"), {"metadata": {"name": "e"}, "involvedObject": {"kind": "Node", "name": name}}
 
@@ -50,10 +54,11 @@ OF_A_NODE = {
 }
 NEW_IMAGE = {"spec": {"containers": [{"name": "main", "image": "other"}]}}
 TAINT = {"spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}}
+FINALIZER = {"metadata": {"finalizers": ["a.io/b"]}}
 NOT_AN_AGENTS = {
     "a taint": (node("here", TAINT), "may not change a spec"),
     "a cordon": (node("here", {"spec": {"unschedulable": True}}), "may not change a spec"),
-    "a finalizer": (node("here", {"metadata": {"finalizers": ["a.io/b"]}}), "may not change a spec"),
+    "a finalizer": (node("here", FINALIZER), "may not change a spec"),
     "another label": (node("here", labels("pool")), "may not change pool"),
     "a label, through the status": (node("here", labels("pool"), "status"), "may not change pool"),
     "the reset permit": (node("here", notes(health.RESET_PERMIT)), f"may not change {health.RESET_PERMIT}"),
@@ -71,7 +76,10 @@ NOT_THE_SCHEDULERS = {
     "a pod's image": (pod("here", NEW_IMAGE), "may not change a spec"),
     "a taint": (node("here", TAINT), "may not change a spec"),
     "an inventory": (node("here", notes(native.INVENTORY)), "only the locks"),
-    "another's ConfigMap": (config_map("coredns"), "start with moorage-"),
+    "a finalizer, through the status": (pod("here", FINALIZER, "status"), "owners or finalizers"),
+    "another's ConfigMap": (config_map("coredns"), "only its own"),
+    "the agents' fault policy": (config_map("moorage-fault-policy"), "only its own"),
+    "the assembler's Lease": (lease("moorage-assembler"), "only its own"),
     "another's Lease": (("DELETE", f"{LEASES}/another-controller"), "only the Leases of programs"),
 }
 
@@ -102,7 +110,9 @@ def test_the_scheduler_keeps_its_own_records(installed):
         node("there", notes(health.RESET_PERMIT, "hami.io/mutex.lock", "vnpu/mutex.lock")),
         pod("there", labels("hami.io/vgpu-node")),
         config_map("moorage-scheduler-brake"),
-        ("POST", LEASES, {"metadata": {"name": "moorage-scheduler"}}),
+        pod("there", {"status": {"nominatedNodeName": "", "message": "x"}}, "status"),
+        lease("moorage-scheduler"),
+        lease("moorage-kube-scheduler"),
         ("DELETE", f"{LEASES}/a-program"),
     ]
     assert [installed.scheduler.refusal(*write) for write in writes] == [""] * len(writes)
@@ -111,6 +121,11 @@ def test_the_scheduler_keeps_its_own_records(installed):
 def test_the_assembler_labels_a_pod_and_cannot_change_its_image(installed):
     assert installed.assembler.refusal(*pod("here", labels("moorage.dev/serving"))) == ""
     assert "may not change a spec" in installed.assembler.refusal(*pod("here", NEW_IMAGE))
+
+
+def test_the_assembler_creates_its_own_lease_and_not_the_schedulers(installed):
+    assert installed.assembler.refusal(*lease("moorage-assembler")) == ""
+    assert "only its own" in installed.assembler.refusal(*lease("moorage-scheduler"))
 
 
 @pytest.mark.parametrize("who", ["scheduler", "assembler", "agent"])

@@ -12,11 +12,8 @@
 {{/* The resource names that ask for an accelerator, apart from volcano-xpu's. A device config can add some. */}}
 {{- define "moorage.resources" -}}
 {{- $names := .Files.Get "files/names.yaml" | fromYaml -}}
-{{- $all := concat $names.resources .Values.extraResources -}}
-{{- range regexFindAll `(?i)\bresource[a-z]*"?: *["']?[-a-z0-9.]+/[-\w.]+` .Values.deviceConfig -1 -}}
-  {{- $all = append $all (regexFind `[-\w.]+/[-\w.]+$` .) -}}
-{{- end -}}
-{{- $all | uniq | sortAlpha | toJson -}}
+{{- $added := include "moorage.deviceConfig" . | fromJson -}}
+{{- concat $names.resources $added.resources .Values.extraResources | uniq | sortAlpha | toJson -}}
 {{- end -}}
 
 {{/* Takes a list of {namespace, name}. */}}

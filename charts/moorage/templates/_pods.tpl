@@ -53,21 +53,21 @@ imagePullPolicy: {{ (first .).Values.image.pullPolicy }}
 command: [moorage]
 resources: {{ toJson (get (first .).Values (last .)).resources }}
 terminationMessagePolicy: FallbackToLogsOnError
-{{ include "moorage.probes" "metrics" }}
+{{ include "moorage.probes" (list "metrics" "/readyz") }}
 {{- end -}}
 
-{{/* Takes the port's name. */}}
+{{/* Takes (list PORT READINESS-PATH). */}}
 {{- define "moorage.probes" -}}
 startupProbe:
-  httpGet: {path: /healthz, port: {{ . }}, scheme: HTTPS}
+  httpGet: {path: /healthz, port: {{ first . }}, scheme: HTTPS}
   periodSeconds: 2
   failureThreshold: 150
 livenessProbe:
-  httpGet: {path: /healthz, port: {{ . }}, scheme: HTTPS}
+  httpGet: {path: /healthz, port: {{ first . }}, scheme: HTTPS}
   timeoutSeconds: 10
   failureThreshold: 6
 readinessProbe:
-  httpGet: {path: /readyz, port: {{ . }}, scheme: HTTPS}
+  httpGet: {path: {{ last . }}, port: {{ first . }}, scheme: HTTPS}
   periodSeconds: 5
   timeoutSeconds: 5
 {{- end -}}

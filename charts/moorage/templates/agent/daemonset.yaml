@@ -4,9 +4,11 @@
 {{- $nvidia := eq $agent.vendor "nvidia" }}
 {{- /* The agent hands these paths to the container runtime, so each is mounted where the host has it. */}}
 {{- $written := dict "state" $agent.stateDir "cdi" "/var/run/cdi" }}
-{{- $read := dict "ascend-driver" "/usr/local/Ascend/driver" "dcmi" "/usr/local/dcmi" }}
-{{- if $nvidia }}
-{{- $read = dict "static-cdi" "/etc/cdi" "hami-core" "/usr/local/vgpu" }}
+{{- $read := dict }}
+{{- range include "moorage.agentDirectories" . | fromJsonArray }}
+{{- if not (has . (concat (values $written) $agent.extraHostPaths)) }}
+{{- $_ := set $read (print "read-" (len $read)) . }}
+{{- end }}
 {{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -53,8 +55,11 @@ spec:
             - {name: NVIDIA_MIG_CONFIG_DEVICES, value: all}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
             {{- else }}
-            - name: LD_LIBRARY_PATH
-              value: /usr/local/Ascend/driver/lib64/driver:/usr/local/Ascend/driver/lib64/common
+            {{- $libraries := list }}
+            {{- range include "moorage.ascendDrivers" . | fromJsonArray }}
+            {{- $libraries = concat $libraries (list (print . "/lib64/driver") (print . "/lib64/common")) }}
+            {{- end }}
+            - {name: LD_LIBRARY_PATH, value: {{ join ":" $libraries | quote }}}
             {{- end }}
           ports:
             - {name: metrics, containerPort: 9394}

@@ -1,5 +1,6 @@
 {{- if .Values.admission.enabled }}
 {{- $names := .Files.Get "files/names.yaml" | fromYaml }}
+{{- $added := include "moorage.deviceConfig" . | fromJson }}
 {{ include "moorage.policy" (list . "grants") }}
   matchConstraints:
     resourceRules:
@@ -18,11 +19,11 @@
       expression: >-
         variables.annotations.filter(k,
           k in ['moorage.dev/grant', 'moorage.dev/seat'] || k.contains('.limits.moorage.dev/'))
-    # The patterns cover the chips that a device config adds.
+    # The patterns cover chips that only another scheduler knows.
     - name: foreign
       expression: >-
         variables.annotations.filter(k,
-          k in {{ toJson $names.foreignKeys }}
+          k in {{ concat $names.foreignKeys $added.keys | uniq | toJson }}
           || k in {{ include "moorage.agentPodKeys" . }}
           || k.startsWith('huawei.com/Ascend')
           || k.startsWith('hami.io/') && (k.endsWith('-devices-allocated') || k.endsWith('-devices-to-allocate')))

@@ -5,7 +5,7 @@
 {{ include "moorage.policy" (list . "services-updates") }}
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, pods, pods/status]}
   matchConditions:
     - {name: a-service, expression: {{ quote $condition }}}
   variables:
@@ -29,9 +29,13 @@
   matchConditions:
     - {name: a-service, expression: {{ quote $condition }}}
   validations:
-    - expression: request.operation != 'CREATE' || request.name.startsWith('moorage-')
+    - expression: >-
+        request.operation != 'CREATE' || request.name in (
+          request.userInfo.username == '{{ include "moorage.username" (list . "assembler") }}' ? ['moorage-assembler']
+          : request.resource.resource == 'leases' ? ['moorage-scheduler', 'moorage-kube-scheduler']
+          : ['moorage-scheduler-brake'])
       reason: Forbidden
-      message: the names of the Leases and ConfigMaps that Moorage's services create start with moorage-.
+      message: each of Moorage's services may create only its own Lease and ConfigMap, under their usual names.
     - expression: request.operation != 'DELETE' || 'moorage.dev/creator' in dyn(oldObject.metadata).?labels.orValue({})
       reason: Forbidden
       message: Moorage's scheduler may delete only the Leases of programs that made placement groups.

@@ -17,6 +17,6 @@ extenders:
     httpTimeout: 30s
     managedResources:
       {{- range concat (include "moorage.resources" . | fromJsonArray) $names.xpuResources $names.otherResources | uniq }}
-      - {name: {{ . }}, ignoredByScheduler: true}
+      - {name: {{ quote . }}, ignoredByScheduler: true}
       {{- end }}
 {{- end -}}

@@ -99,7 +99,8 @@ spec:
           args: [--config=/etc/moorage/config/kube-scheduler.yaml]
           resources: {{ toJson .Values.extender.resources }}
           securityContext: {{- include "moorage.restricted" . | nindent 12 }}
-          {{- include "moorage.probes" "kube-scheduler" | nindent 10 }}
+          {{- /* Before 1.31 it has no /readyz. */}}
+          {{- include "moorage.probes" (list "kube-scheduler" "/healthz") | nindent 10 }}
           ports:
             - {name: kube-scheduler, containerPort: 10259}
           volumeMounts:
