@@ -23,7 +23,7 @@ from tests.support.manifests import GPU, INVENTORY, container, grant
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 SYSTEM = "moorage-system"
-POLICIES = ("moorage-grants", "moorage-agent")
+POLICIES = ("moorage-grants", "moorage-services-updates", "moorage-services-state", "moorage-agent")
 
 
 def read(type, manifest):

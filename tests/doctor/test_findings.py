@@ -94,8 +94,8 @@ CASES = {
     "right-missing": ({}, {"refusals": ["x may not list pods"]}, "x may not list pods"),
     "grants-unprotected": ({}, {"policies": [], "policy_bindings": []}, "no ValidatingAdmissionPolicy"),
     "policy-missing": (
-        {"components": [component("scheduler")]} | with_policies("moorage-grants"),
-        with_policies("moorage-agent"),
+        {"components": [component("scheduler")]} | with_policies(*clinic.POLICIES[:-1]),
+        with_policies(*clinic.POLICIES[1:]),
         "RELEASE-grants",
     ),
     "policy-unbound": ({}, {"policy_bindings": [clinic.binding(name, "Warn") for name in clinic.POLICIES]}, "agent"),
@@ -262,6 +262,12 @@ def test_a_dry_run_that_something_else_refuses_says_nothing_of_the_webhook():
 
 def test_a_device_that_one_pod_has_alone_is_over_committed_by_any_other():
     assert [each.code for each in findings(pods=pods(tenant("a", 1, 100), tenant("b", 1)))] == ["device-over-committed"]
+
+
+@pytest.mark.parametrize("gone", clinic.POLICIES)
+def test_a_policy_that_went_with_its_binding_is_missed(gone):
+    (finding,) = findings(**with_policies(*(name for name in clinic.POLICIES if name != gone)))
+    assert (finding.code, finding.examples) == ("policy-missing", (gone.replace("moorage", "RELEASE"),))
 
 
 def test_a_binding_that_has_lost_its_policy_names_it():

@@ -39,8 +39,7 @@ def guarded(facts: Facts) -> Iterator[Finding]:
         yield from UNGUARDED.of(["no ValidatingAdmissionPolicy has the label app.kubernetes.io/name=moorage"])
         return
     named = {binding.spec.policy_name for binding in bindings}
-    # One keeps users from writing grants. The other keeps each agent to its own node's inventory.
-    suffixes = ["-grants", *["-agent"] * bool(facts.running(Role.AGENT))]
+    suffixes = ["-grants", "-services-updates", "-services-state", *["-agent"] * bool(facts.running(Role.AGENT))]
     gone = (f"RELEASE{suffix}" for suffix in suffixes if not any(name.endswith(suffix) for name in policies | named))
     yield from NO_POLICY.of([*gone, *(named - policies)])
     yield from UNBOUND.of(policies - {b.spec.policy_name for b in bindings if "Deny" in b.spec.validation_actions})
