@@ -108,9 +108,7 @@ def replay(
         given |= {"departures": departures, "churn": churn, "restart": restart, "all_movable": all_movable}
         wishes = Wishes(**{name: value for name, value in given.items() if value is not None})
         settings = cluster_settings(scheduler_name, device_config, xpu_templates, "")
-        settings = replace(
-            settings, preempt=preempt is not False, reserve=bool(reserve), auto_defrag=bool(moves)
-        )
+        settings = replace(settings, preempt=preempt is not False, reserve=bool(reserve), auto_defrag=bool(moves))
         capture = take(kubeconfig, context, settings) if from_cluster else read_capture(snapshot) if snapshot else None
         _fail_for(replay_timed(wishes, capture, settings, policies, output))
         return
