@@ -83,6 +83,10 @@ class Users:
 
     def reconcile(self):
         remove(self.world, *terminating(self.world))
+        # A bind can land just after its node has gone. Kubernetes collects such pods.
+        remove(
+            self.world, *(pod for pod, home in self.world.placements().items() if not self.world.api.get(NODES, home))
+        )
         for name, (size, build) in self.gangs.items():
             self.world.add(*(owned(build()) for _ in range(size - len(self.pods(name)))))
 

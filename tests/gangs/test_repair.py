@@ -242,3 +242,15 @@ async def test_the_last_member_of_a_run_is_replaced_alone_but_a_second_wave_star
         world.add(member("g", name, 2))
         await world.pass_time(5)
     await world.waiting("g-3", "needs 2 nodes")
+
+
+@simulated
+async def test_a_gang_is_whole_again_when_its_only_node_returns_with_its_pods(world):
+    (home,) = rack("a", 1)
+    world.add(home, *gang("g", 2, 1))
+    await world.start()
+    await in_state(world, "g", "CREATED")
+    world.api.remove(NODES, "a-n0")
+    await in_state(world, "g", "PENDING")
+    world.add(home)
+    await in_state(world, "g", "CREATED")

@@ -106,7 +106,10 @@ class Cluster:
         self.faults.note(
             name, model.device_fault and f"node {name} does not offer all of its devices: {model.device_fault}"
         )
+        is_new = name not in self.ledger.nodes
         if self.ledger.set_node(model):
+            if is_new:
+                self.roster.node_returned(self.ledger.nodes[name].bookings)
             self._node_changed(name)
             self.node_gained(name)
 

@@ -1,6 +1,6 @@
 """Tells the keeper which pods belong to which gang. It does no I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -99,6 +99,11 @@ class Roster:
         if entry := self._entries.pop(uid, None):
             self._depend(entry, ())
             self._move(entry, None)
+
+    def node_returned(self, uids: Iterable[str]) -> None:
+        """Its pods count again, though their gang may have given them up and have no seat there."""
+        for entry in filter(None, map(self._entries.get, uids)):
+            self._touch(entry)
 
     def set_request(self, uid: str, request: Request | None) -> None:
         if (entry := self._entries.get(uid)) and entry.member.request != request:
