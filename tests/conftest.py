@@ -1,10 +1,17 @@
 import logging
+import signal
 
 import pytest
 
 from moorage.sandbox.binaries import find_binaries
 from moorage.sandbox.control_plane import ControlPlane
 from tests.support.live import LiveCluster
+
+
+def pytest_configure():
+    # A shell starts background jobs with SIGINT ignored, and the commands that tests interrupt would inherit that.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,8 @@ from tests.differential.families import REFUSALS, generate, seeds
 from tests.differential.pod_rules import only_a_nominee_repels, only_a_nominees_domain_bars
 from tests.differential.trial import judge
 
+_ENOUGH_TO_DIFFER = 40  # Among so many cases with nominees, some show each deliberate difference.
+
 
 def agreement_tests(*, cases_per_family, least_of_each_verdict):
     """A test class. Only the cases of the selected tests are stored, so that `-k` saves time."""
@@ -15,7 +17,7 @@ def agreement_tests(*, cases_per_family, least_of_each_verdict):
     families["mixtures"] = seeds("mixtures", 5 * cases_per_family)  # Few pods pass several rules at once.
     overlooked = [
         seed
-        for seed in families["nominated_company"]
+        for seed in seeds("nominated_company", max(cases_per_family, _ENOUGH_TO_DIFFER))
         if only_a_nominee_repels(case := generate(seed)) or only_a_nominees_domain_bars(case)
     ]
 
