@@ -39,6 +39,7 @@ def _alone_in(state: Path) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            state.chmod(0o700)  # The kubelet makes a hostPath open to all, and containers' lock folders lie in it.
             fcntl.flock(stack.enter_context((state / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise MoorageError(f"another agent is using {state}. A node has only one.") from None
