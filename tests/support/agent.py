@@ -90,6 +90,7 @@ class SimulatedNode:
 
     async def bind(self, name, shares, *, init=None, resource=GPU, granted=True):
         """`shares` and `init` give each container's shares, as in the grant."""
+        await self.until(lambda: self.kubelet.slots.get(resource))  # Each resource registers on its own.
         inits, apps = ([container(each) for each in group] for group in (init or {}, shares))
         grant = {GRANT: json.dumps({"version": 1, "containers": (init or {}) | shares})} if granted else {}
         manifest = pod(name, nodeName="n", annotations=grant, containers=apps, initContainers=inits)
