@@ -1,5 +1,6 @@
 """Who may be made to leave, and at what cost. Preemption and defragmentation each have terms of their own."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -44,12 +45,12 @@ class Loss(NamedTuple):
 NO_LOSS = Loss(frozenset(), FREE)
 
 
-class Terms:
-    """Subclasses give `toll`. A search may outlast a booking, so any key may have left the ledger."""
+class Terms(ABC):
+    """A search may outlast a booking, so any key may have left the ledger."""
 
+    @abstractmethod
     def toll(self, key: str) -> Cost | None:
         """What this booking's leaving costs: FREE if it goes anyway, and None if it stays. It must be quick."""
-        raise NotImplementedError
 
     def loss(self, keys: Collection[str]) -> Loss | None:
         """All that must go if these do, or None if they may not go together. More keys never make that easier."""

@@ -4,7 +4,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.dialects import objects, writes
-from moorage.dialects.gangs import gang_named
 from moorage.dialects.handover import outline_of
 from moorage.dialects.instances.members import instance_name
 from moorage.dialects.pods import read_booking
@@ -126,9 +125,7 @@ async def diagnose(client: Client, namespace: str, name: str, settings: Settings
 
 async def diagnose_gang(client: Client, namespace: str, name: str, settings: Settings) -> GangDiagnosis:
     snapshot = await take_snapshot(client, settings)
-    gangs = snapshot.cluster.keeper.gangs
-    if (gang := gangs.get((namespace, name)) or gangs.get((namespace, gang_named(name)))) is None:
-        raise NoSuchObject(f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs.")
+    gang = snapshot.find_gang(namespace, name)
     view = gang_view(gang, snapshot.cluster.ledger)
     snapshot.plan_gangs(up_to=gang.order)
     if held := gang.verdict.obstacle and held_room.as_written(snapshot.cluster, gang.members):

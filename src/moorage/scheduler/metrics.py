@@ -15,3 +15,8 @@ class Metrics:
         self.evictions = Counter("moorage_evictions", "Pods evicted from failed or drained devices.", registry=registry)
         self.eviction_refusals = Counter("moorage_eviction_refusals", "Attempts that failed.", registry=registry)
         self.reset_permits = Counter("moorage_reset_permits", "Resets that were allowed.", registry=registry)
+        self.preemptions = Counter("moorage_preemptions", "Sets of victims that were evicted.", registry=registry)
+        self.preempted = Counter("moorage_preempted_pods", "Pods evicted for more urgent work.", registry=registry)
+        self.preemption_refusals = Counter("moorage_preemption_refusals", "Sets that were refused.", registry=registry)
+        self.moves = Counter("moorage_defrag_moves", "Pods evicted to be moved.", registry=registry)
+        self.defrag_plans = Counter("moorage_defrag_plans", "Plans that have ended.", ["phase"], registry=registry)

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from moorage.dialects import objects
+from moorage.dialects.gangs import gang_named
 from moorage.dialects.instances.members import instance_name
 from moorage.dialects.instances.objects import Instance
-from moorage.gangs.gang import Key, Order
+from moorage.gangs.gang import Gang, Key, Order
 from moorage.kube.client import Client
 from moorage.kube.decoding import Unreadable, reader_for
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import INSTANCES, NODES, PODS, Ref
+from moorage.model.errors import NoSuchObject
 from moorage.placement.ledger import Ledger
 from moorage.placement.steps import finish
 from moorage.scheduler.cluster import NOT_FAILED, Cluster
@@ -26,6 +28,13 @@ class Snapshot:
     running: dict[str, objects.Pod]  # Those of ours that have a node, by uid.
     instances: dict[Key, Instance]
     members: dict[Key, list[objects.Pod]]  # By Instance, whether or not that exists. None has ended or is ending.
+
+    def find_gang(self, namespace: str, name: str) -> Gang:
+        """By its object's name or its label. Raises NoSuchObject."""
+        gangs = self.cluster.keeper.gangs
+        if gang := gangs.get((namespace, name)) or gangs.get((namespace, gang_named(name))):
+            return gang
+        raise NoSuchObject(f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs.")
 
     def plan_gangs(self, up_to: Order) -> None:
         """Give their turn to the gangs that go no later than this, as the scheduler would. Nothing is written."""

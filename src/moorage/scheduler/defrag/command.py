@@ -6,7 +6,6 @@ import msgspec
 from msgspec import Struct
 
 from moorage.dialects.defrag import DefragObject, Phase, Spec, defrag_body, name_prefix
-from moorage.dialects.gangs import gang_named
 from moorage.eviction.moves_trial import Failure, Want
 from moorage.gangs.gang import Gang
 from moorage.kube.client import Client
@@ -89,12 +88,7 @@ async def carry_out(client: Client, spec: Spec, on_progress: Callable[[str], Non
 def _named(snapshot: Snapshot, namespace: str, target: str) -> Work | None:
     cluster = snapshot.cluster
     if target.startswith("gang/"):
-        name, gangs = target.removeprefix("gang/"), cluster.keeper.gangs
-        if (gang := gangs.get((namespace, name)) or gangs.get((namespace, gang_named(name)))) is None:
-            raise NoSuchObject(
-                f"there is no gang {name} in the namespace {namespace}. `moorage status` lists the gangs."
-            )
-        return gang
+        return snapshot.find_gang(namespace, target.removeprefix("gang/"))
     name = target.removeprefix("pod/")
     uid = next((uid for uid, ref in snapshot.pods.items() if (ref.namespace, ref.name) == (namespace, name)), None)
     if uid is None:

@@ -3,12 +3,10 @@
 import asyncio
 import contextlib
 import logging
-import weakref
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
-from prometheus_client import Counter
 
 from moorage.dialects.defrag import DefragObject, Phase, Status, defrag_body
 from moorage.dialects.disruption import eviction
@@ -27,16 +25,6 @@ log = logging.getLogger(__name__)
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 30.0
 
 
-class _Counters:
-    def __init__(self, metrics: Metrics) -> None:
-        registry = metrics.registry
-        self.moves = Counter("moorage_defrag_moves", "Pods evicted to be moved.", registry=registry)
-        self.plans = Counter("moorage_defrag_plans", "Plans that have ended.", ["phase"], registry=registry)
-
-
-_COUNTERS: weakref.WeakKeyDictionary[Metrics, _Counters] = weakref.WeakKeyDictionary()  # They outlast a term.
-
-
 class DefragService(Effects):
     """Writes go one at a time and in order, so a refused eviction stops those that would follow it."""
 
@@ -44,9 +32,7 @@ class DefragService(Effects):
         self._client = client.impatient()  # To an eviction, 429 is a verdict.
         self._mover = mover
         self._events = events
-        if metrics not in _COUNTERS:
-            _COUNTERS[metrics] = _Counters(metrics)
-        self._counters = _COUNTERS[metrics]
+        self._metrics = metrics
         self._chores: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
         mover.effects = self
 
@@ -63,7 +49,7 @@ class DefragService(Effects):
 
     def store(self, plan: Plan) -> None:
         if (status := plan.status).phase.ended:
-            self._counters.plans.labels(status.phase.value).inc()
+            self._metrics.defrag_plans.labels(status.phase.value).inc()
         log.info("defrag %s for %s is %s. %s", plan.name, plan.spec.newcomer, status.phase, status.message)
         self._chores.put_nowait(partial(self._store, plan))
 
@@ -118,7 +104,7 @@ class DefragService(Effects):
                 raise
             self._mover.not_evicted(plan, pod, str(error))
             return
-        self._counters.moves.inc()
+        self._metrics.moves.inc()
         to = next(move.to for move in plan.spec.moves if move.uid == pod.uid)
         why = f"evicted to make room for {plan.spec.newcomer}. Room is held for its replacement on node {to}"
         self._events.record(Ref(pod.namespace, pod.name, pod.uid), "Moved", why)

@@ -3,9 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
-
-from prometheus_client import Counter
 
 from moorage.dialects import disruption, writes
 from moorage.kube.client import Client
@@ -23,23 +20,12 @@ _ATTEMPTS, _PAUSE_SECONDS = 3, 1.0  # For an eviction that gets no verdict.
 _FAILURES = (ApiError, BadConfig, Unreachable)
 
 
-class _Counters:
-    def __init__(self, metrics: Metrics) -> None:
-        registry = metrics.registry
-        self.preemptions = Counter("moorage_preemptions", "Sets of victims that were evicted.", registry=registry)
-        self.victims = Counter("moorage_preempted_pods", "Pods evicted for more urgent work.", registry=registry)
-        self.refusals = Counter("moorage_preemption_refusals", "Sets that were refused.", registry=registry)
-
-
-_COUNTERS: WeakKeyDictionary[Metrics, _Counters] = WeakKeyDictionary()  # They outlast a term.
-
-
 class PreemptionService:
     def __init__(self, client: Client, preemptor: Preemptor, events: Events, metrics: Metrics) -> None:
         self._client = client.impatient()  # A budget's refusal is a 429, and waiting it out would keep the room idle.
         self._preemptor = preemptor
         self._events = events
-        self._counters = _COUNTERS.get(metrics) or _COUNTERS.setdefault(metrics, _Counters(metrics))
+        self._metrics = metrics
         self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
         self._has_news = asyncio.Event()
         self._written: dict[str, str] = {}  # Nominees that the watch may not show yet, by uid.
@@ -96,9 +82,9 @@ class PreemptionService:
                 gone = set(batch) - refusals.keys()
                 left = [pod for pod in left if pod not in gone]
         if not refusals:
-            self._counters.preemptions.inc()
+            self._metrics.preemptions.inc()
             return
-        self._counters.refusals.inc()
+        self._metrics.preemption_refusals.inc()
         pod, refusal = next(iter(refusals.items()))
         text = f"pod {_ref(pod)} cannot be evicted for {preemption.title}: {refusal}"
         log.warning("%s", text, extra={"pod": str(_ref(pod))})
@@ -130,7 +116,7 @@ class PreemptionService:
 
     async def _tell_victim(self, pod: Occupant, why: str) -> None:
         """The eviction has set DisruptionTarget already, so this only names the cause."""
-        self._counters.victims.inc()
+        self._metrics.preempted.inc()
         log.info("evicted pod %s: %s", _ref(pod), why, extra={"pod": str(_ref(pod))})
         self._events.record(_ref(pod), "Preempted", why, warning=True)
         patch = writes.disruption_patch(pod.uid, disruption.PREEMPTED, why, self._client.clock.now())
