@@ -6,7 +6,6 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from moorage.drivers.nvml import NvmlDriver
 from moorage.drivers.protocol import DriverError, DriverMissing, Found, Instance, ProcessUse, Reading, Survey
 from moorage.model.partitions import Partition, Span
 from tests.drivers.nvml_child import Child
@@ -230,21 +229,3 @@ def test_what_cannot_be_read_is_not_zero(mig):
     reading = mig.readings()[0]
     assert (reading.utilisation, reading.watts, reading.celsius) == (None, None, 61)
     assert [process.utilisation for process in reading.processes] == [None, None]
-
-
-@pytest.mark.hardware
-def test_real_gpus_are_read():
-    try:
-        driver = NvmlDriver()
-    except DriverMissing as error:
-        pytest.skip(str(error))
-    survey = driver.survey()
-    if not (survey.devices or survey.problems):
-        pytest.skip("there is no GPU")
-    assert not survey.problems
-    assert driver.survey() == survey
-    readings = {reading.device: reading for reading in driver.readings()}
-    for found in survey.devices:
-        assert found.id.startswith("GPU-")
-        assert Path(f"/dev/nvidia{found.index}").exists()
-        assert 0 <= readings[found.id].memory_bytes <= (found.memory_mib + 1) << 20

@@ -41,17 +41,17 @@ class SimulatedNode:
     def configure(self, **settings):
         self._write("agent.yaml", {"handoff": "cdi"} | settings)
 
-    def start(self, boot="first", deadline_seconds=20):
+    def start(self, boot="first", deadline_seconds=20, driver=None, dev=None):
         kubelet = self.kubelet
         kubelet.state_dir.mkdir(exist_ok=True)
         self.wire = self.api.transport()
         arguments = (str(self.root / "devices.yaml"), "n", str(self.root / "made.json"))
-        self._driver = IsolatedDriver("simulated", *arguments, deadline_seconds=deadline_seconds)
+        self._driver = driver or IsolatedDriver("simulated", *arguments, deadline_seconds=deadline_seconds)
         setup = Setup(
             node="n",
             boot=boot,
             settings_file=self.root / "agent.yaml",
-            host=Host(dev=self.root / "dev", state=kubelet.state_dir),
+            host=Host(dev=dev or self.root / "dev", state=kubelet.state_dir),
             plugin_dir=kubelet.directory,
             cdi_dir=kubelet.spec_dir,
             survey_seconds=0.1,
