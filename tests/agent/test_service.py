@@ -1,4 +1,5 @@
 import asyncio
+import math
 
 import pytest
 
@@ -175,6 +176,16 @@ async def test_the_node_is_closed_until_the_kubelet_takes_up_the_plugin(node):
     assert "waits for the kubelet" in node.devices()["GPU-n-0"]["closed"]
     node.kubelet.refused.clear()
     await node.ready()
+
+
+async def test_a_first_agent_offers_no_slot_until_its_inventory_is_stored(node):
+    node.start()
+    node.wire.answer(403, method="PATCH", times=math.inf)
+    await node.until(lambda: len(writes(node)) >= 3)
+    assert node.kubelet.registrations == []
+    node.wire.heal()
+    await node.kubelet.offered(GPU, 40)
+    assert len(node.devices()) == 4
 
 
 async def test_it_writes_only_on_change_and_mends_what_others_undo(running):

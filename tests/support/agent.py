@@ -55,6 +55,7 @@ class SimulatedNode:
             plugin_dir=kubelet.directory,
             cdi_dir=kubelet.spec_dir,
             survey_seconds=0.1,
+            lost_seconds=0.6,
         )
         self.agent = Agent(Client(self.wire, SystemClock()), self._driver, setup)
         self._task = asyncio.create_task(self.agent.run())

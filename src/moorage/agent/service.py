@@ -24,7 +24,7 @@ from moorage.agent.settings import load_settings
 from moorage.agent.state import StateFile
 from moorage.agent.stock import Known, Stock, remember, take_stock
 from moorage.agent.tenants import NodePods, Tenants
-from moorage.dialects import health, native
+from moorage.dialects import health, native, objects
 from moorage.drivers.isolated import IsolatedDriver
 from moorage.drivers.protocol import DriverError, Instance, Survey
 from moorage.kube.client import Client
@@ -50,6 +50,8 @@ class Setup:
     plugin_dir: Path
     cdi_dir: Path
     survey_seconds: float = _SURVEY_SECONDS
+    checkup_seconds: float = CHECKUP_SECONDS  # Or as often as the surveys, if that is more often.
+    lost_seconds: float = LOST_SECONDS
 
 
 class Memory(Struct, frozen=True, kw_only=True):
@@ -72,6 +74,8 @@ class Agent:
         self._settings = load_settings(setup.settings_file, setup.node, self._memory.labels)
         self._settings_problem = ""
         self._surveyed = False
+        # On a node with no inventory the scheduler takes slots for another plugin's whole devices, and grants nothing.
+        self._may_offer = bool(self._memory.resources)
         self._dies_separate: bool | None = None
         self._served_at = -float("inf")  # When the kubelet last watched every resource.
         self._survey_due, self._sweep_due, self._news = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -87,7 +91,6 @@ class Agent:
             else None
         )
         self._own: list[Instance] = self._partitions.own()
-        seconds = min(CHECKUP_SECONDS, setup.survey_seconds)
         self.health = Keeper(
             client,
             setup.node,
@@ -96,12 +99,13 @@ class Agent:
             self._settings.health,
             self._tenants.busy_devices,
             self._news.set,
-            LOST_SECONDS * seconds / CHECKUP_SECONDS,
+            setup.lost_seconds,
         )
         self._tenants.barred = self.health.barred
+        seconds = min(setup.checkup_seconds, setup.survey_seconds)
         self.care = HealthService(self.health, driver, client.clock, self._tenants.turn, self._after_reset, seconds)
         self._device_info = DeviceInfo(client, setup.node)
-        self._publisher = Publisher(client, setup.node, self._news.set, self.health.see_node)
+        self._publisher = Publisher(client, setup.node, self._news.set, self._see_node)
 
     def why_not_ready(self) -> str:
         if self.problem or not (self.stock and self._surveyed):
@@ -151,6 +155,12 @@ class Agent:
             return await self._tenants.resolve(resource, uid, container)
         finally:
             self._pods_changed()
+
+    def _see_node(self, node: objects.Node) -> None:
+        self.health.see_node(node)
+        if not self._may_offer and native.INVENTORY in node.metadata.annotations:
+            self._may_offer = True
+            self._news.set()
 
     def _pods_changed(self) -> None:
         self._sweep_due.set()
@@ -247,10 +257,8 @@ class Agent:
                 self.stock = stock = take_stock(known, self._settings, self._host, self._own)
                 self.health.see_stock(stock, known.lost)
                 self.care.see_present(frozenset(found.id for found in stock.survey.devices) - known.lost)
-                standing = stock.platform.standing(stock.survey)
-                assert self._plugins
-                self._plugins.offer({name: Offer(slots, standing) for name, slots in stock.slots().items()})
-                self._memory = replace(self._memory, resources=self._memory.resources.union(stock.slots()))
+                if self._may_offer:
+                    self._offer(stock)
             self._file.save(self._memory)
         except (MoorageError, OSError) as error:
             if str(error) != self.problem:
@@ -265,6 +273,12 @@ class Agent:
             )
             survey = self._ascend_survey()
             self._device_info.want((survey, self.health.report, self.health.busy) if survey else None)
+
+    def _offer(self, stock: Stock) -> None:
+        standing = stock.platform.standing(stock.survey)
+        assert self._plugins
+        self._plugins.offer({name: Offer(slots, standing) for name, slots in stock.slots().items()})
+        self._memory = replace(self._memory, resources=self._memory.resources.union(stock.slots()))
 
     def _ascend_survey(self) -> Survey | None:
         """If Ascend's records are to be written."""
