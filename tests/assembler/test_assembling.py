@@ -103,6 +103,29 @@ async def test_an_instance_made_again_under_its_name_has_runs_of_its_own(world):
 
 
 @simulated
+async def test_deleting_an_instance_stops_its_engines_even_while_no_assembler_runs(world):
+    site = Site(world)
+    await site.start()
+    launchers = await site.running()
+    await site.replica.kill()
+    world.api.remove(INSTANCES, "job")
+    await site.start()
+    await world.until(lambda: all(each.stops == 1 and each.refusal for each in launchers) and not site.serving())
+    assert {str(each.refusal) for each in launchers} == {"There is no Instance job in default. Create it."}
+
+
+@simulated
+async def test_an_instance_that_cannot_be_read_is_not_taken_for_deleted(world):
+    site = Site(world)
+    await site.start()
+    [launcher] = await site.running(pods=1)
+    world.edit(INSTANCES, "job", "metadata", labels={"odd": 1})
+    await site.take_over()
+    await world.until(lambda: launcher.refusal and "job cannot be read" in str(launcher.refusal))
+    assert launcher.stops == 0
+
+
+@simulated
 async def test_an_eviction_is_blamed_and_the_exits_that_follow_it_cause_no_second_restart(world):
     site = Site(world)
     await site.start()

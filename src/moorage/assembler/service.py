@@ -44,8 +44,7 @@ class Assembler:
     async def check_in(self, token: str, report: Report) -> Order:
         """Raises Refusal."""
         with self._leading() as term:
-            steward, uid = await term.identify(token)
-            return await steward.check_in(uid, report)
+            return await term.check_in(token, report)
 
     async def run_with_rank_table(self, token: str, name: str) -> Run:
         """Raises Refusal."""

@@ -9,7 +9,7 @@ from typing import TypeVar
 from moorage.assembler.copies import Copies
 from moorage.assembler.metrics import Metrics
 from moorage.assembler.outsiders import Outsiders
-from moorage.assembler.refusals import Refusal
+from moorage.assembler.refusals import NoInstance, Refusal
 from moorage.assembler.roll import Entry, Roll
 from moorage.assembler.routing import Router
 from moorage.assembler.settings import LiveTiming
@@ -26,10 +26,13 @@ from moorage.kube.clock import steady_time
 from moorage.kube.events import Events
 from moorage.kube.informer import HasMetadata, Informer
 from moorage.kube.resources import INSTANCES, NODES, PODS, Ref, Resource
+from moorage.model.orders import Action, Activity, Order, Report
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=HasMetadata)
+
+_NO_INSTANCE_TAG = f"{Action.WAIT}/"
 
 
 class _NodeMetadata(objects.Wire):
@@ -55,6 +58,7 @@ class Term:
         self._router = Router(client, metrics, self._marks_of)
         self._copies = Copies(client, self._roll.label_of)
         self._stewards: dict[Key, tuple[Steward, asyncio.Task[None]]] = {}
+        self._unreadable: set[Key] = set()  # Instances that exist, though nothing more is known of them.
         self._around = Surroundings(
             client=client,
             now=steady_time(client.clock),
@@ -85,6 +89,17 @@ class Term:
             for steward in self.stewards():
                 steward.close()
 
+    async def check_in(self, token: str, report: Report) -> Order:
+        """Raises Refusal."""
+        try:
+            steward, uid = await self.identify(token)
+        except NoInstance as refusal:
+            if report.activity is Activity.IDLE or report.known == _NO_INSTANCE_TAG:
+                raise
+            # A launcher keeps its engine through a refusal, so it must first get the order to stop.
+            return Order(action=Action.WAIT, tag=_NO_INSTANCE_TAG, message=str(refusal))
+        return await steward.check_in(uid, report)
+
     async def identify(self, token: str) -> tuple[Steward, str]:
         """The steward of the caller's instance, and the caller's uid. Raises Refusal."""
         pod = await self._tokens.pod_of(token)
@@ -96,7 +111,11 @@ class Term:
             named = entry.pod.metadata.labels[keys.INSTANCE]
             if self._steward((pod.namespace, named)):
                 raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, f"The Instance {entry.key[1]} is being made.")
-            raise Refusal(HTTPStatus.FORBIDDEN, f"There is no Instance {named} in {pod.namespace}. Create it.")
+            if entry.key in self._unreadable:
+                raise Refusal(
+                    HTTPStatus.CONFLICT, f"The Instance {entry.key[1]} cannot be read. See the assembler's log."
+                )
+            raise NoInstance(HTTPStatus.FORBIDDEN, f"There is no Instance {named} in {pod.namespace}. Create it.")
         return steward, pod.uid
 
     async def _follow(
@@ -107,13 +126,18 @@ class Term:
         on_delete: Callable[[Ref], None],
         label_selector: str = "",
     ) -> None:
+        def on_unreadable(ref: Ref, _raw: bytes, error: str) -> None:
+            log.warning("cannot read %s %s: %s", resource, ref, error)
+            if resource is INSTANCES:
+                self._unreadable.add((ref.namespace, ref.name))
+
         informer = Informer(
             self._client,
             resource,
             type,
             on_change=on_change,
             on_delete=on_delete,
-            on_unreadable=lambda ref, _raw, error: log.warning("cannot read %s %s: %s", resource, ref, error),
+            on_unreadable=on_unreadable,
             label_selector=label_selector,
         )
         self._tasks.create_task(informer.run())
@@ -161,6 +185,7 @@ class Term:
 
     def _on_instance_gone(self, ref: Ref) -> None:
         key = (ref.namespace, ref.name)
+        self._unreadable.discard(key)
         self._copies.see(key, None)
         if key in self._stewards:
             steward, task = self._stewards.pop(key)
