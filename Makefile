@@ -5,7 +5,7 @@ RAY := $(VENV)/ray
 TORCH := $(VENV)/torch
 WORKERS ?= 3
 
-.PHONY: demo test test-lengthy e2e lint format bench constraints clean
+.PHONY: demo test test-lengthy simulate e2e lint format bench constraints clean
 
 demo: $(VENV)/.ready
 	$(BIN)/moorage demo
@@ -16,6 +16,9 @@ test: lint
 
 test-lengthy: $(VENV)/.ready
 	$(BIN)/pytest --numprocesses 2 -m lengthy
+
+simulate: $(VENV)/.ready
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 e2e: $(VENV)/.ready $(TORCH)/.model
 	$(BIN)/python -m e2e $(ARGS)

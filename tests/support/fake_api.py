@@ -16,7 +16,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
@@ -43,11 +43,21 @@ class Request(NamedTuple):
     body: Any  # Decoded.
 
 
+class Change(NamedTuple):
+    """One commit. The objects are the stored ones, so they must not be changed."""
+
+    plural: str
+    old: dict | None
+    new: dict | None
+    writer: str  # The name of a transport. Empty for what a test does directly.
+
+
 class FakeApi:
     def __init__(self, clock):
         self.clock = clock
         self.requests = []  # Everything that clients sent, whatever became of it.
         self.on_commit = []  # Called with no arguments after each change. What they raise fails `run_virtual`.
+        self.on_change = []  # The same, called with the Change.
         self.missing = set()  # Resources that answer 404, as a CRD that is not installed.
         self._objects = defaultdict(dict)  # kind: {(namespace, name): object}. Objects are replaced, never changed.
         self._history = defaultdict(list)  # kind: [(version, before, after)]
@@ -55,7 +65,8 @@ class FakeApi:
         self._later_pages = {}
         self._tokens = {}
         self._serial = itertools.count(1)
-        self._news = asyncio.Event()
+        self._sleepers = defaultdict(list)  # kind: futures that its next change completes.
+        self._writer = ""
 
     def transport(self, name="a"):
         return FakeTransport(self, name)
@@ -81,6 +92,20 @@ class FakeApi:
 
     def all(self, resource):
         return _copy(list(self._objects[_kind(resource)].values()))
+
+    def stored(self, resource):
+        """The objects themselves, by (namespace, name). Quick, and only for reading."""
+        return self._objects[_kind(resource)]
+
+    def patch(self, resource, name, patch, namespace=None):
+        """Merge into any part of an object, status included. Conditions merge by their type."""
+        key = _key(resource, name, namespace)
+        self._commit(_kind(resource), key, _merge(self.stored(resource)[key], _copy(patch), strategic=True))
+
+    def delete(self, resource, name, namespace=None):
+        """As a user would: unlike `remove`, it leaves a running pod terminating."""
+        key = _key(resource, name, namespace)
+        self._delete(_kind(resource), key, self.stored(resource)[key], {})
 
     def token(self, pod=None, *, audience=_API_AUDIENCE, seconds=3600, namespace="default"):
         """A service account's token, bound to the pod that has this name now."""
@@ -113,8 +138,10 @@ class FakeApi:
             del self._objects[kind][key]
         self._version += 1
         self._history[kind].append((self._version, old, new))
-        self._wake()
+        self._wake(kind)
         try:
+            for callback in self.on_change:
+                callback(Change(kind[1], old, new, self._writer))
             for callback in self.on_commit:
                 callback()
         except Exception as error:  # Tell the loop too, because the code under test may swallow this.
@@ -122,9 +149,21 @@ class FakeApi:
             raise
         return new
 
-    def _wake(self):
-        self._news.set()
-        self._news = asyncio.Event()
+    def _wake(self, kind=None):
+        for each in [kind] if kind else list(self._sleepers):
+            for sleeper in self._sleepers.pop(each, ()):
+                _complete(sleeper)
+
+    async def _news(self, kind=None, seconds=None):
+        """Wait for a change to objects of this kind, or to the state of a wire or the server."""
+        loop = asyncio.get_running_loop()
+        self._sleepers[kind].append(sleeper := loop.create_future())
+        timer = seconds and loop.call_later(seconds, _complete, sleeper)
+        try:
+            await sleeper
+        finally:
+            if timer:
+                timer.cancel()
 
     def _now(self):
         return self.clock.now().strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -136,7 +175,8 @@ class FakeApi:
             raise ApiError(404, "NotFound", "the server could not find the requested resource")
         return (group, plural), (namespace, name), subresource, dict(parse_qsl(query))
 
-    def _handle(self, request):
+    def _handle(self, request, writer):
+        self._writer = writer
         try:
             kind, key, subresource, query = self._route(request)
             body = request.body and decode(request.body)
@@ -150,6 +190,8 @@ class FakeApi:
                 answer = self._list(kind, key[0], query)
         except ApiError as error:
             return _failure(error)
+        finally:
+            self._writer = ""
         return HttpResponse(201 if request.method == "POST" else 200, encode(answer))
 
     def _review(self, token, audiences):
@@ -253,10 +295,7 @@ class _Watch:
             if not wire._held & {None, self.kind} and (events := list(self._events())):
                 return b"".join(encode({"type": type, "object": obj}) + b"\n" for type, obj in events)
             if not self._ended:
-                news = api._news
-                with suppress(TimeoutError):
-                    async with api.clock.timeout(seconds_left):
-                        await news.wait()
+                await api._news(self.kind, seconds_left)
         return b""
 
     def _events(self):
@@ -334,7 +373,7 @@ class FakeTransport:
         """Apply the request, but raise Unreachable."""
 
         def apply(request):
-            self.api._handle(request)
+            self.api._handle(request, self.name)
 
         self._faults.append(_Fault(apply, **which))
 
@@ -342,7 +381,7 @@ class FakeTransport:
         """Raise Unreachable now, and apply the request after `seconds`."""
 
         def defer(request):
-            asyncio.get_running_loop().call_later(seconds, self.api._handle, request)
+            asyncio.get_running_loop().call_later(seconds, self.api._handle, request, self.name)
 
         self._faults.append(_Fault(defer, **which))
 
@@ -355,7 +394,7 @@ class FakeTransport:
         """There are no credentials to renew."""
 
     async def send(self, request):
-        response = await self._arrive(request) or self.api._handle(request)
+        response = await self._arrive(request) or self.api._handle(request, self.name)
         await self._cross()
         return response
 
@@ -391,9 +430,14 @@ class FakeTransport:
     async def _cross(self):
         await self.api.clock.sleep(self.latency)
         while self._partition == "hang":
-            await self.api._news.wait()
+            await self.api._news()
         if self._partition:
             raise Unreachable(f"cannot reach the API server at {self.server}: the network is partitioned")
+
+
+def _complete(future):
+    if not future.done():
+        future.set_result(None)
 
 
 def _kind(resource):

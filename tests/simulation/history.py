@@ -1,0 +1,34 @@
+"""A run's history as text."""
+
+from msgspec.json import encode
+
+_NOISE = ("resourceVersion", "creationTimestamp", "lastTransitionTime", "namespace")
+
+
+def lines(history, logs):
+    """With the services' logs in their places. Renewals of leases are left out."""
+    entries = [(place, 0, time, text) for place, time, text in logs]
+    entries += [(place, 1, time, entry) for place, (time, entry) in enumerate(history)]
+    for _, _, time, entry in sorted(entries, key=lambda each: each[:2]):
+        if text := entry if isinstance(entry, str) else _describe(entry):
+            yield f"{time:9.3f}  {text}"
+
+
+def _describe(change):
+    old, new = change.old, change.new
+    if change.plural == "leases" and old and new and _holder(old) == _holder(new):
+        return ""
+    verb = "creates" if not old else "changes" if new else "removes"
+    difference = encode(_difference(old or {}, new)).decode() if new else ""
+    return f"{change.writer or 'the world'} {verb} {change.plural}/{(new or old)['metadata']['name']} {difference}"
+
+
+def _holder(lease):
+    return lease["spec"].get("holderIdentity")
+
+
+def _difference(old, new):
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    changed = (key for key in old | new if key not in _NOISE and old.get(key) != new.get(key))
+    return {key: _difference(old.get(key, {}), new.get(key)) for key in changed}

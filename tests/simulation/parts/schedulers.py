@@ -1,0 +1,22 @@
+"""Two replicas of the real scheduler."""
+
+from moorage.scheduler.service import Scheduler
+from moorage.scheduler.settings import Settings
+from tests.simulation.part import Part, Problem
+
+
+class Schedulers(Part):
+    def set_up(self):
+        self.settings = Settings()
+        self.replicas = [self.run.start(f"scheduler-{letter}", self._build) for letter in "ab"]
+
+    def term(self):
+        """The leader's, if one has caught up."""
+        return next((term for each in self.replicas if each.program and (term := each.program.current_term())), None)
+
+    def unsettled(self):
+        if not self.term():
+            yield Problem("no-leader", "no scheduler leads")
+
+    def _build(self, client, identity):
+        return Scheduler(client, self.settings, identity)

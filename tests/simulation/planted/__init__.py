@@ -1,0 +1,13 @@
+"""Realistic bugs, by name, which show that the checks can fail."""
+
+import contextlib
+
+from tests.simulation.planted import scheduler
+
+PLANTED = {
+    **scheduler.BUGS,
+}
+
+
+def planted(name):
+    return PLANTED[name].planted() if name else contextlib.nullcontext()

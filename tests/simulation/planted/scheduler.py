@@ -1,0 +1,3 @@
+"""Bugs in the scheduler and in what it stands on."""
+
+BUGS = {}
