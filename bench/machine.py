@@ -8,6 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from moorage.sandbox.binaries import UnsupportedPlatform
+
 _PROC = Path("/proc")
 
 
@@ -38,6 +40,16 @@ def usage(pid: int) -> Usage:
     if peak_kib is None:
         raise ProcessLookupError(f"process {pid} has ended")
     return Usage(ticks / os.sysconf("SC_CLK_TCK"), int(peak_kib[1]) / 1024)
+
+
+def resident_mib() -> float:
+    """Of this process, now."""
+    return int((_PROC / "self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def require_usage() -> None:
+    if not can_measure_usage():
+        raise UnsupportedPlatform("CPU time and memory are read from /proc, which this system lacks.")
 
 
 def busy_seconds() -> float:

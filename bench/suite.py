@@ -13,7 +13,7 @@ from bench import machine
 from bench.ceiling import ceiling_subject
 from bench.rig import Subject, Trial, run_trial
 from moorage.replay.timed.churn import DEFAULT_LIFETIMES
-from moorage.sandbox.binaries import UnsupportedPlatform, find_binaries
+from moorage.sandbox.binaries import find_binaries
 
 
 class Sizes(Struct, frozen=True, kw_only=True):
@@ -29,6 +29,9 @@ class Sizes(Struct, frozen=True, kw_only=True):
     members: int = 1000
     steady_seconds: int = 30
     lifetimes: int = DEFAULT_LIFETIMES
+    growth_nodes: int = 100_000
+    pod_lifetimes: int = 200_000
+    stall_nodes: int = 10_000
 
 
 class ChurnChoice(Struct, frozen=True, kw_only=True):
@@ -56,8 +59,7 @@ class Suite:
 
         A subject that this run has already measured is not measured again.
         """
-        if not machine.can_measure_usage():
-            raise UnsupportedPlatform("trials read CPU time and memory from /proc, which this system lacks.")
+        machine.require_usage()
         binaries = find_binaries(self.binaries)
         fresh = [subject for subject in subjects if not self._trials_of(subject)]
         for number in range(1, self.rounds + 1):

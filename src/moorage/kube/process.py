@@ -27,11 +27,15 @@ def run_replica(serve: Callable[[Client, str], Awaitable[None]], kubeconfig: Pat
         async with connect(kubeconfig, context) as client:
             await serve(client, f"{socket.gethostname()}_{secrets.token_hex(4)}")
 
-    gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    pace_collections()
     with contextlib.suppress(asyncio.CancelledError):
         uvloop.run(main())
     log.info("stopped")
+
+
+def pace_collections() -> None:
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 def cancel_on_signals() -> None:
