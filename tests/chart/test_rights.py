@@ -6,6 +6,7 @@ from moorage.agent.ascend.health_records import DEVICE_INFO_PREFIX, RESET_INFO
 from moorage.agent.ascend.metadata import REAL_DEVICES
 from moorage.dialects import health, native
 from moorage.dialects.gang_objects import CREATOR_LABEL
+from moorage.dialects.writes import NUDGE
 from moorage.kube.resources import CONFIG_MAPS, EVENTS, GANGS, NODES, PODS
 from tests.chart.cluster import LEASES
 from tests.support.live import moorage
@@ -108,6 +109,8 @@ def test_the_scheduler_keeps_its_own_records(installed):
     installed.admin.call("POST", LEASES, {"metadata": {"name": "a-program", "labels": {CREATOR_LABEL: "x"}}})
     writes = [
         node("there", notes(health.RESET_PERMIT, "hami.io/mutex.lock", "vnpu/mutex.lock")),
+        node("there", notes(NUDGE)),
+        pod("there", notes(NUDGE)),
         pod("there", labels("hami.io/vgpu-node")),
         config_map("moorage-scheduler-brake"),
         pod("there", {"status": {"nominatedNodeName": "", "message": "x"}}, "status"),

@@ -44,7 +44,7 @@ def spec(world):
 
 
 async def leader_and_standby(world, work=None):
-    """At 5 s: the leader has renewed at 2 and 4, and the standby looks at 1, 3, 5 and so on."""
+    """At 5 s: the leader has renewed at 2 and 4, and the standby has watched since 1."""
     leader = Candidate(world, "a", work)
     await world.clock.sleep(1)
     standby = Candidate(world, "b")
@@ -68,11 +68,30 @@ async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts_and_can_
     a, b = await leader_and_standby(world)
     a.wire.partition(hang=hang)
     await world.until(lambda: b.began)
-    assert (a.ended, b.began) == ([4 + 10], [5 + 15 + 1])
+    assert (a.ended, b.began) == ([4 + 10], [4 + 15])
     a.wire.heal()
     await b.stop()
     await world.until(lambda: len(a.began) == 2)
     assert (spec(world)["holderIdentity"], spec(world)["leaseTransitions"]) == ("a", 2)
+
+
+BLIND_SPOTS = {
+    "a silent watch": lambda wire: wire.hold(LEASES),
+    "no right to watch": lambda wire: wire.answer(403, path="fieldSelector", times=math.inf),
+}
+
+
+@pytest.mark.parametrize("blind", BLIND_SPOTS.values(), ids=list(BLIND_SPOTS))
+@simulated
+async def test_a_standby_that_cannot_watch_takes_over_a_little_later(world, blind):
+    a = Candidate(world, "a")
+    await world.clock.sleep(1)
+    b = Candidate(world, "b")
+    blind(b.wire)
+    await world.clock.sleep(60.5)
+    assert b.began == []
+    a.wire.partition()
+    assert await world.until(lambda: b.began) == [61 + 15]
 
 
 @simulated
@@ -152,7 +171,7 @@ async def test_an_edit_by_someone_else_is_kept(world):
 async def test_a_claim_whose_answer_is_lost_is_recognised(world):
     a = Candidate(world, "a")
     a.wire.lose_answer(method="POST")
-    assert await world.until(lambda: a.began) == [2]
+    assert await world.until(lambda: a.began) == [0]  # The watch shows it.
 
 
 @simulated
@@ -201,7 +220,7 @@ async def test_shutdown_stops_the_work_then_hands_over(world):
     await a.stop()
     assert not a.elector.held()
     await world.until(lambda: b.began)
-    assert (a.ended, b.began) == ([8], [9])
+    assert (a.ended, b.began) == ([8], [8])
 
 
 @simulated

@@ -44,7 +44,7 @@ metadata: {{- include "moorage.metadata" . | nindent 2 }}
 {{/* Takes the Leases' names. Kubernetes cannot limit `create` to a name. */}}
 {{- define "moorage.rules.leases" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson . }}, verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson . }}, verbs: [get, list, watch, update]}
 {{- end -}}
 
 {{/* All that a placement depends on. Takes the verbs. */}}

@@ -15,6 +15,8 @@ QUOTA_EXCEEDED = "QuotaExceeded"
 WAITING_FOR_GANG = "WaitingForGang"
 SCHEDULER_ERROR = "SchedulerError"
 
+NUDGE = "moorage.dev/nudge"
+
 _LONGEST_MESSAGE = 1024
 
 Body = dict[str, Any]
@@ -34,6 +36,11 @@ def timestamp(moment: datetime) -> str:
 def clipped(message: str) -> str:
     """Messages quote users' text, which may be of any length."""
     return message if len(message) <= _LONGEST_MESSAGE else message[: _LONGEST_MESSAGE - 3] + "..."
+
+
+def nudge(version: str) -> Body:
+    """A change that means nothing, for a node or a pod. A watch that shows it has shown every earlier change."""
+    return {"metadata": {"annotations": {NUDGE: version}}}
 
 
 def binding(name: str, uid: str, node: str, annotations: Mapping[str, str]) -> Body:

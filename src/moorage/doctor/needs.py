@@ -71,7 +71,7 @@ def needs_of(component: Component, health: HealthSettings | None) -> set[Need]:
     needs = set[Need]().union(*_EVERYWHERE[component.role])
     if lease := component.lease:
         needs |= _may("create", "leases", _LEASES, namespace=lease.namespace)
-        needs |= _may("get update", "leases", _LEASES, namespace=lease.namespace, name=lease.name)
+        needs |= _may("get list watch update", "leases", _LEASES, namespace=lease.namespace, name=lease.name)
     if component.role is Role.SCHEDULER:
         needs |= _of_scheduler(component)
     if component.role is Role.AGENT:
@@ -85,7 +85,8 @@ def _of_scheduler(scheduler: Component) -> set[Need]:
     needs |= _may("get update", "configmaps", namespace=lease.namespace, name=f"{lease.name}-brake")
     if followed := scheduler.value("--follow-lease"):
         namespace, _, name = followed.partition("/")
-        needs |= _may("get update", "leases", _LEASES, namespace=namespace, name=name)  # Its kube-scheduler holds it.
+        # Its kube-scheduler holds it.
+        needs |= _may("get list watch update", "leases", _LEASES, namespace=namespace, name=name)
     return needs
 
 

@@ -40,6 +40,10 @@ _PATCH_TYPES = {
 _encode = msgspec.json.Encoder().encode
 
 
+class _Anything(msgspec.Struct):
+    pass
+
+
 class Client:
     """Without a `namespace`, lists and watches span all namespaces, and other verbs use `default_namespace`.
 
@@ -122,6 +126,11 @@ class Client:
             if not page.continue_token:
                 return
             path = f"{first}&{urlencode({'continue': page.continue_token})}"
+
+    async def present_version(self, resource: Resource, *, namespace: str | None = None) -> str:
+        """A version that no write stored so far has passed. It costs the server one object, however many there are."""
+        body = await self._send(HttpRequest("GET", _query(resource.path(namespace), "", "", limit=1)))
+        return decoding.reader_for(_Anything).page(body).resource_version
 
     async def watch(
         self,

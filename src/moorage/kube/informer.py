@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Generic, Protocol, TypeVar, TypeVarTuple
 
 from moorage.kube.client import Client
@@ -14,6 +14,13 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
+
+# Catching up. A list of a few objects is as quick as any proof, and needs no write.
+FEW_OBJECTS = 1000
+PROOF_SECONDS = 3.0
+_FIRST_NUDGE_SECONDS, _NEXT_NUDGE_SECONDS = 0.05, 1.0
+
+_DELETIONS_PER_TURN = 128
 
 ABSENT = (403, 404)
 _BUSY = (429, 500, 502, 503)  # Not 504, which is also the answer to a version that the server has never seen.
@@ -37,6 +44,10 @@ class HasMetadata(Protocol):
 
 T = TypeVar("T", bound=HasMetadata)
 Arguments = TypeVarTuple("Arguments")
+
+
+class _CaughtUp(Exception):
+    """Ends a watch from within."""
 
 
 class Informer(Generic[T]):
@@ -81,6 +92,7 @@ class Informer(Generic[T]):
         self._version = ""  # Where the next watch starts. Empty when a list must come first.
 
     async def run(self) -> None:
+        """Run until cancelled. A later call carries on from there."""
         pause = FIRST_PAUSE_SECONDS
         while True:
             if not self._version and await self._list() and not self.available:
@@ -91,20 +103,74 @@ class Informer(Generic[T]):
                 await self._client.clock.sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
+    async def catch_up(self, nudge: Callable[[str], Awaitable[None]]) -> None:
+        """Return once every write that was stored before this call has been delivered. `run` must not be running.
+
+        A watch delivers in order, so one that reaches the server's present version has missed nothing. A quiet watch
+        never moves, so `nudge` is asked to write that version on some watched object. Failing all that, it lists.
+        """
+        if self._version and len(self._known) > FEW_OBJECTS:
+            try:
+                async with self._client.clock.timeout(PROOF_SECONDS):
+                    await self._watch_to_the_present(nudge)
+                return
+            except (KubeError, TimeoutError) as error:
+                why = str(error) or f"its watch did not reach the present in {PROOF_SECONDS:g} s"
+                log.warning("listing %s again: %s", self._resource, why)
+        self._version, pause = "", FIRST_PAUSE_SECONDS
+        while not await self._list():
+            await self._client.clock.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    def deliver_again(self, item: T) -> None:
+        """For an object that `on_change` had put aside."""
+        self._call((item.metadata.namespace, item.metadata.name), self._on_change, item)
+
+    async def _watch_to_the_present(self, nudge: Callable[[str], Awaitable[None]]) -> None:
+        present = _number(await self._client.present_version(self._resource, namespace=self._namespace))
+        if _number(self._version) > present:
+            raise KubeError(f"the API server has gone back from version {self._version} to {present}.")
+
+        def apply(event: Event[T] | Event[Unreadable] | Bookmark) -> None:
+            self._apply(event)
+            if _number(self._version) >= present:
+                raise _CaughtUp
+
+        async def nudge_forever() -> None:
+            await self._client.clock.sleep(_FIRST_NUDGE_SECONDS)
+            while True:
+                await nudge(str(present))
+                await self._client.clock.sleep(_NEXT_NUDGE_SECONDS)
+
+        if _number(self._version) == present:
+            return
+        nudging = asyncio.create_task(nudge_forever())
+        try:
+            await self._watch_with(apply)
+        except _CaughtUp:
+            return
+        finally:
+            nudging.cancel()
+            await asyncio.gather(nudging, return_exceptions=True)  # Nothing depends on its success.
+        raise KubeError("the API server ended the watch.")
+
     async def _list(self) -> bool:
         """Says whether it got an answer, if only that the resource is absent."""
         try:
-            listed, self._version = await self._deliver_pages()
+            listed, version = await self._deliver_pages()
             self.available = True
         except KubeError as error:
             if not self._is_absent(error):
                 self._report("cannot list", error)
                 return False
             log.debug("doing without %s: %s", self._resource, error)
-            listed, self.available = set(), False
+            listed, version, self.available = set(), "", False
         self._call(("", ""), self._on_listed, self.available)
-        for key in [key for key in self._known if key not in listed]:
+        for done, key in enumerate([key for key in self._known if key not in listed], 1):
             self._forget(key)
+            if done % _DELETIONS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        self._version = version  # Last, so that a list which is cancelled is made again.
         self.synced.set()
         return True
 
@@ -122,14 +188,7 @@ class Informer(Generic[T]):
         clock = self._client.clock
         began, first_version, resumable = clock.monotonic(), self._version, True
         try:
-            await self._client.watch(
-                self._resource,
-                type=self._type,
-                resource_version=self._version,
-                on_event=self._apply,
-                namespace=self._namespace,
-                **self._selectors,
-            )
+            await self._watch_with(self._apply)
         except KubeError as error:
             self._report("lost the watch of", error)
             resumable = isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status in _BUSY)
@@ -137,6 +196,16 @@ class Informer(Generic[T]):
         if not resumable:
             self._version = ""
         return worked
+
+    async def _watch_with(self, on_event: Callable[[Event[T] | Event[Unreadable] | Bookmark], None]) -> None:
+        await self._client.watch(
+            self._resource,
+            type=self._type,
+            resource_version=self._version,
+            on_event=on_event,
+            namespace=self._namespace,
+            **self._selectors,
+        )
 
     def _apply(self, event: Event[T] | Event[Unreadable] | Bookmark) -> None:
         if isinstance(event, Bookmark):
@@ -181,3 +250,9 @@ class Informer(Generic[T]):
     def _report(self, problem: str, error: KubeError) -> None:
         routine = isinstance(error, Expired) or (self._optional and isinstance(error, NotFound))
         log.log(logging.INFO if routine else logging.WARNING, "%s %s: %s", problem, self._resource, error)
+
+
+def _number(version: str) -> int:
+    if not version.isdecimal():
+        raise KubeError(f"the API server's versions, such as {version!r}, cannot be compared.")
+    return int(version)

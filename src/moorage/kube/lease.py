@@ -3,6 +3,9 @@
 No two machines' clocks are ever compared. The leader stops `renew_deadline_seconds` after it *sent* its last
 successful renewal. A rival waits `lease_seconds`, which is longer, from when it *saw* the Lease change. Every write
 is a compare-and-swap, so of rivals that pounce together only one wins.
+
+A rival also watches the Lease, to see each renewal promptly. The watch only says when to look: without it, a rival
+looks every `retry_seconds`, and takes over that much later at worst.
 """
 
 import asyncio
@@ -17,13 +20,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.kube.client import Client
+from moorage.kube.clock import wait_for
+from moorage.kube.decoding import Metadata
 from moorage.kube.errors import Conflict, KubeError, NotFound, NotLeader
+from moorage.kube.informer import Informer
 from moorage.kube.resources import LEASES
 from moorage.model.errors import InvalidInput
 
 log = logging.getLogger(__name__)
 
 RELEASE_SECONDS = 3
+_TICK_SECONDS = 0.001  # A timer may fire a little early.
 
 
 class _Spec(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -39,6 +46,10 @@ class _Lease(Struct, frozen=True, rename="camel"):
     spec: _Spec = _Spec()
     api_version: str = "coordination.k8s.io/v1"
     kind: str = "Lease"
+
+
+class _LeaseHead(Struct, frozen=True):
+    metadata: Metadata
 
 
 class LeaderElector:
@@ -87,14 +98,14 @@ class LeaderElector:
         if not self.held():
             raise NotLeader(f"{self._identity} does not hold the lease {self._namespace}/{self._name}.")
 
-    async def run(self, lead: Callable[[], Awaitable[None]]) -> None:
-        """Call `lead` afresh for each term, and cancel it when the term ends.
+    async def run(self, lead: Callable[[], Awaitable[None]], stand_by: Callable[[], None] = lambda: None) -> None:
+        """Call `lead` afresh for each term, and cancel it when the term ends. Call `stand_by` after each lost bid.
 
         If `lead` returns or raises, or this call is cancelled, the Lease is released once `lead` has stopped.
         """
         try:
             while True:
-                await self._campaign()
+                await self._campaign(stand_by)
                 log.info("became the leader", extra=self._fields)
                 if await self._serve_term(lead):
                     return
@@ -105,12 +116,40 @@ class LeaderElector:
             self._held_until = -math.inf
             await self._release()
 
-    async def _campaign(self) -> None:
-        while True:
-            await self._attempt(self._acquire, self._renew_deadline_seconds)
-            if self.held():
-                return
-            await self._clock.sleep(self._retry_seconds)
+    async def _campaign(self, stand_by: Callable[[], None]) -> None:
+        changed, watching = asyncio.Event(), None
+        try:
+            while True:
+                changed.clear()
+                began = self._clock.monotonic()
+                await self._attempt(self._acquire, self._renew_deadline_seconds)
+                if self.held():
+                    return
+                stand_by()
+                watching = watching or asyncio.create_task(self._watch(changed))
+                now = self._clock.monotonic()
+                expiry = self._rival_until if self._rival_until > began else math.inf
+                await wait_for(changed, self._clock, min(max(expiry - now, _TICK_SECONDS), self._retry_seconds))
+        finally:
+            if watching:
+                watching.cancel()
+
+    async def _watch(self, changed: asyncio.Event) -> None:
+        def hear(*_: object) -> None:
+            changed.set()
+
+        informer = Informer(
+            self._client,
+            LEASES,
+            _LeaseHead,
+            on_change=hear,
+            on_delete=hear,
+            on_unreadable=hear,
+            namespace=self._namespace,
+            field_selector=f"metadata.name={self._name}",
+            optional=True,
+        )
+        await informer.run()
 
     async def _serve_term(self, lead: Callable[[], Awaitable[None]]) -> bool:
         """Say whether `lead` finished of its own accord."""

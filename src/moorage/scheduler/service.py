@@ -48,7 +48,8 @@ class Scheduler:
             eligible=lambda: not self._follower or self._follower.is_here(),
         )
         self._extender: Extender | None = None
-        self._term: Term | None = None
+        self._term: Term | None = None  # The one that it serves, or stands by for.
+        self._running: asyncio.Task[None] | None = None  # That term.
         self._started = False
         self.metrics.registry.register(Gauges(self.current_term))
 
@@ -86,7 +87,7 @@ class Scheduler:
         """Empty if this replica leads, or could take over."""
         if not self._started or (self._warming and not self._warming.done()):
             return "starting"
-        if self._term and not self.current_term():
+        if (term := self._term) and not (term.caught_up.is_set() if term.elected.is_set() else term.informers.listed):
             return "catching up with the cluster"
         try:
             await anext(self._client.pages(NODES, type=objects.Node, field_selector="metadata.name=-"))
@@ -103,17 +104,30 @@ class Scheduler:
             chores.append(asyncio.create_task(labelling))
         try:
             if self._settings.leader_elect:
-                await self._elector.run(lambda: self._serve_term(self._client.guarded(self._elector.check)))
+                await self._elector.run(self._serve_term, self._stand_by)
             else:
-                await self._serve_term(self._client)
+                await self._serve_term()
         finally:
-            for chore in chores:
+            for chore in filter(None, (*chores, self._running)):
                 chore.cancel()
 
-    async def _serve_term(self, client: Client) -> None:
-        # Nothing carries over from an earlier term: another leader may have changed anything since.
-        self._term = Term(client, self._settings, self.metrics)
+    def _stand_by(self) -> None:
+        _, running = self._next_term()
+        if running.done():
+            running.result()
+
+    async def _serve_term(self) -> None:
+        term, running = self._next_term()
+        term.elected.set()
         try:
-            await self._term.run(self._warming)
+            await running
         finally:
-            self._term = self._extender = None
+            # Nothing carries over to the next term: these books hold bookings that may never have been stored.
+            self._term = self._running = self._extender = None
+
+    def _next_term(self) -> tuple[Term, asyncio.Task[None]]:
+        if not (self._term and self._running):
+            client = self._client.guarded(self._elector.check) if self._settings.leader_elect else self._client
+            self._term = Term(client, self._settings, self.metrics)
+            self._running = asyncio.create_task(self._term.run(self._warming))
+        return self._term, self._running

@@ -1,4 +1,4 @@
-"""One term as leader: list the cluster afresh, then decide and bind until cancelled."""
+"""One term as leader: stand by for it, catch up with the cluster, then decide and bind until cancelled."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ from moorage.scheduler.explainer import Explainer
 from moorage.scheduler.gangs.service import GangService
 from moorage.scheduler.hami_tenants import Tenants
 from moorage.scheduler.healing.healer import Healer
-from moorage.scheduler.informers import core_informers
+from moorage.scheduler.informers import CoreInformers
 from moorage.scheduler.lines import Line
 from moorage.scheduler.metrics import Metrics
 from moorage.scheduler.outlet import Outlet
@@ -52,7 +52,7 @@ class Term(Outlet):
         decider = self.decider = Decider(settings, client.clock, self)
         self.engine, self.cluster = decider.engine, decider.cluster
         self.tenants = Tenants(self.engine.ledger) if settings.hami_metrics else None
-        self.caught_up = asyncio.Event()
+        self.elected, self.caught_up = asyncio.Event(), asyncio.Event()
         self.client = client
         self.metrics = metrics
         self._binder = Binder(client, metrics, self.cluster.assumed.__contains__)
@@ -60,6 +60,7 @@ class Term(Outlet):
         self.dispatcher = Dispatcher(client, self.cluster, self._binder)
         self.events = Events(client, settings.names[-1], self._reporter.give_way_to_binds)
         self.healer = Healer(client, self.cluster, self.events, metrics, settings)
+        self.informers = CoreInformers(client, settings, self.cluster, self.dispatcher.locks, self.healer, self.tenants)
         self._settings = settings
         self._deciding = asyncio.Lock()
         self._refusals: Counter[str] = Counter()  # Of binds, by pod uid.
@@ -77,12 +78,14 @@ class Term(Outlet):
         )
 
     async def run(self, warming: asyncio.Future[None] | None) -> None:
+        """Until `elected` is set, it only follows nodes and pods. All else is first listed after that."""
+        if not self.elected.is_set():
+            await self.informers.stand_by(until=self.elected)
         async with self._tasks as tasks:
-            selector, locks = self._settings.node_selector, self.dispatcher.locks
-            informers = core_informers(self.client, self.cluster, locks, self.healer, selector, self.tenants)
-            informers += [feed.informer(self.client) for feed in self.decider.feeds()]
+            informers = [feed.informer(self.client) for feed in self.decider.feeds()]
             for informer in informers:
                 tasks.create_task(informer.run())
+            await self.informers.catch_up(tasks)
             for informer in informers:
                 await informer.synced.wait()
             if warming:

@@ -17,9 +17,9 @@
       message: Moorage's services may not change a spec, owners or finalizers.
     - expression: >-
         request.resource.resource != 'nodes' || (variables.labels + variables.annotations).all(k,
-          k in {{ concat $names.nodeLocks (list "moorage.dev/reset-permit") .Values.admission.extraNodeKeys | toJson }})
+          k in {{ concat $names.nodeLocks (list "moorage.dev/reset-permit" "moorage.dev/nudge") .Values.admission.extraNodeKeys | toJson }})
       reason: Forbidden
-      message: on a node, Moorage's scheduler may change only the locks and the reset permit.
+      message: on a node, Moorage's scheduler may change only the locks, the reset permit and the nudge.
 ---
 {{ include "moorage.policy" (list . "services-state") }}
   matchConstraints:
