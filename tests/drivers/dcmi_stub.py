@@ -40,7 +40,7 @@ class Machine:
         loader.dlopen.restype = loader.dlsym.restype = ctypes.c_void_p
         self._handle = ctypes.c_void_p(loader.dlopen(bytes(self.path), os.RTLD_LAZY))
         self._dlsym = loader.dlsym
-        self.hccn_tool, self.proc = root / "hccn_tool", root / "proc"
+        self.hccn_tool, self.proc = root / "driver" / "tools" / "hccn_tool", root / "proc"
         self.count, self.now = 0, 0.0
         self.set(NODE, version="25.2.0")
 
@@ -82,7 +82,6 @@ class Machine:
         return DcmiDriver(
             [self.home],
             self.sysfs,
-            hccn_tool=self.hccn_tool,
             proc=self.proc,
             clock=lambda: self.now,
             sleep=self.pass_time,

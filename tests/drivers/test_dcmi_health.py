@@ -38,7 +38,8 @@ def codes(checkup):
 
 
 def install_hccn_tool(machine, script):
-    """Returns the file that notes its runs."""
+    """Beside the library, and not at the usual path. Returns the file that notes its runs."""
+    machine.hccn_tool.parent.mkdir(exist_ok=True)
     machine.hccn_tool.write_text(f'#!/bin/sh\necho "$@" >> "$0.runs"\n{script}\n')
     machine.hccn_tool.chmod(0o755)
     return machine.hccn_tool.with_suffix(".runs")

@@ -8,7 +8,7 @@ from moorage.drivers.dcmi import discovery, faults, vnpus
 from moorage.drivers.dcmi.api import Api, optional
 from moorage.drivers.dcmi.census import Census, Identity, take_census
 from moorage.drivers.dcmi.checkups import checkup_of
-from moorage.drivers.dcmi.hccn import USUAL_PATH, HccnTool
+from moorage.drivers.dcmi.hccn import HccnTool
 from moorage.drivers.dcmi.layouts import Event
 from moorage.drivers.dcmi.library import CallFailed, Library, find, usual_directories
 from moorage.drivers.dcmi.products import ASCEND_A3, partitioning_of
@@ -28,18 +28,18 @@ class DcmiDriver:
         directories: Iterable[Path] | None = None,
         sysfs: Path = Path("/sys"),
         *,
-        hccn_tool: Path = USUAL_PATH,
         proc: Path = Path("/proc"),
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         self._sysfs, self._proc, self._clock, self._sleep = sysfs, proc, clock, sleep
         searched = list(usual_directories() if directories is None else directories)
-        self._hccn = HccnTool(hccn_tool, clock)
+        path = find(searched)
+        self._hccn = HccnTool(path, clock)
         self._switches = Switches(searched)
         self._known: dict[str, Identity] = {}  # As last seen. Replaced whole, since the library's thread reads it.
         self._listener: Callable[[Signal], None] | None = None
-        library = Library(find(searched))
+        library = Library(path)
         try:
             self._api = Api(library)
             self._api.cards()

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from moorage.drivers.dcmi.census import Identity
+from moorage.drivers.dcmi.library import USUAL_HOME
 from moorage.drivers.dcmi.products import ASCEND_910A, ASCEND_910B, ASCEND_A3
 
-USUAL_PATH = Path("/usr/local/Ascend/driver/tools/hccn_tool")
+_TOOL = Path("tools/hccn_tool")  # In the driver's directory.
 
 _LINK, _STATISTICS = "-link", "-stat"
 _KEPT_SECONDS = {_LINK: 300, _STATISTICS: 15}
@@ -17,8 +18,11 @@ _ROUND_SECONDS = 2  # No run starts later than this in a round, so that a tool t
 
 
 class HccnTool:
-    def __init__(self, path: Path, clock: Callable[[], float]) -> None:
-        self._path, self._clock = path, clock
+    def __init__(self, library: Path, clock: Callable[[], float]) -> None:
+        """The tool belongs to the same driver as the library, wherever that is installed."""
+        homes = (each.parent for each in library.parents if each.name == "lib64")
+        self._path = next((home / _TOOL for home in homes if (home / _TOOL).is_file()), USUAL_HOME / _TOOL)
+        self._clock = clock
         self._answers: dict[tuple[int, str], tuple[float, str]] = {}  # When each expires, and its text.
         self._round_ends = 0.0
 

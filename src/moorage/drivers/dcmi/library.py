@@ -14,8 +14,9 @@ from moorage.drivers.dcmi import layouts
 from moorage.drivers.protocol import DriverError, DriverMissing
 
 NAME = "libdcmi.so"
-_DRIVER = Path("/usr/local/Ascend/driver/lib64")
-_HOMES = (_DRIVER, _DRIVER / "driver", _DRIVER / "common", Path("/usr/local/dcmi"))
+USUAL_HOME = Path("/usr/local/Ascend/driver")
+_LIBRARIES = USUAL_HOME / "lib64"
+_DIRECTORIES = (_LIBRARIES, _LIBRARIES / "driver", _LIBRARIES / "common", Path("/usr/local/dcmi"))
 
 BAD_DEVICE = -8007
 NO_DEVICE = -8008
@@ -74,7 +75,7 @@ def usual_directories() -> Iterator[Path]:
     for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":"):
         if entry.startswith("/"):  # Any other would depend on the working directory.
             yield Path(entry)
-    yield from _HOMES
+    yield from _DIRECTORIES
     yield from _cached_directories()
 
 
