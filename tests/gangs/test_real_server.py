@@ -7,6 +7,7 @@ import pytest
 
 from moorage import NODE_ID_LABEL_KEY, placement_group, placement_group_table, remove_placement_group
 from moorage.kube.resources import GANGS, LEASES, NODES, PODS
+from tests.sdk.playing import end_session
 from tests.support.gangs import IN_ONE_RACK, gang, rack, tenant
 from tests.support.manifests import node
 from tests.support.sandbox import wait_until
@@ -20,6 +21,7 @@ def cluster(live, gang_crd, tmp_path, monkeypatch):
     kubeconfig.write_bytes(live.plane.kubeconfig.read_bytes())
     monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
     yield live
+    end_session()
     live.close(GANGS, LEASES)
 
 

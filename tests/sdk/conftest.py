@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.kube.resources import GANGS, LEASES
-from tests.sdk.playing import PlayedScheduler
+from tests.sdk.playing import PlayedScheduler, end_session
 
 
 @pytest.fixture
@@ -10,8 +10,7 @@ def scheduler(live, gang_crd, tmp_path, monkeypatch):
     kubeconfig = tmp_path / "kubeconfig"
     kubeconfig.write_bytes(live.plane.kubeconfig.read_bytes())
     monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
-    played = PlayedScheduler(live)
-    yield played
-    played.release_leases()
+    yield PlayedScheduler(live)
+    end_session()
     live.remove(GANGS)
     live.remove(LEASES)

@@ -21,7 +21,8 @@ class PlayedScheduler:
         body = status_body(metadata["name"], metadata["uid"], metadata["resourceVersion"], status)
         self.live.call("PUT", GANGS.path(group.namespace, metadata["name"], "status"), body)
 
-    def release_leases(self):
-        """As at exit. Otherwise this process would go on renewing Leases on the control plane that all tests share."""
-        here = session.current()
-        here.background.run(here.release())
+
+def end_session():
+    """As at exit. Otherwise this process would go on renewing Leases and watching, after its test or its server."""
+    here = session.current()
+    here.background.run(here.release())

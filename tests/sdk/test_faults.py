@@ -113,6 +113,20 @@ async def test_waiters_share_one_watch_which_ends_after_them(rig):
     assert sum("watch=true" in request.path for request in rig.api.requests) == 1
 
 
+@pytest.mark.parametrize(("seconds", "watches"), [(1, 1), (60, 2)])
+def test_a_release_ends_the_watch_unless_somebody_waits(seconds, watches):
+    async def test(rig):
+        waiting = asyncio.create_task(rig.groups.wait(await rig.create(), seconds))
+        await rig.clock.sleep(2)
+        await rig.groups.release()
+        rig.wire.break_watches()
+        await rig.clock.sleep(5)
+        assert sum("watch=true" in request.path for request in rig.api.requests) == watches
+        assert not await waiting
+
+    on_a_rig(test)()
+
+
 @on_a_rig
 async def test_a_lagging_watch_gives_no_stale_answer(rig):
     gang = await rig.create()

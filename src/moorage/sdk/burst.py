@@ -4,11 +4,10 @@ import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from moorage.dialects.gang_objects import GangObject, read_status
+from moorage.dialects.gang_objects import GangObject
 from moorage.kube.clock import Clock
 from moorage.model.errors import InvalidInput
-from moorage.model.gangs import State
-from moorage.sdk.records import id_of
+from moorage.sdk.records import id_of, is_created
 
 # Too short for the caller to have changed a group, or asked the server about one, between two waits.
 LONGEST_GAP_SECONDS = 0.001
@@ -59,13 +58,12 @@ class Burst:
             return False
         self._reads = 0
         gangs = await self._list_groups()
-        self._listed_created = {id_of(gang) for gang in gangs if _is_created(gang)}
+        self._listed_created = {id_of(gang) for gang in gangs if _is_plainly_created(gang)}
         self._listed_at = self._clock.monotonic()
         return group in self._listed_created
 
 
-def _is_created(gang: GangObject) -> bool:
+def _is_plainly_created(gang: GangObject) -> bool:
     with suppress(InvalidInput):  # Its own read will raise that.
-        status = read_status(gang)
-        return status is not None and status.state is State.CREATED
+        return is_created(gang)
     return False

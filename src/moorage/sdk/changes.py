@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from moorage.dialects.gang_objects import GangObject, read_status
+from moorage.dialects.gang_objects import GangObject
 from moorage.kube.client import Client
 from moorage.kube.clock import wait_for
 from moorage.kube.informer import Informer
 from moorage.kube.resources import GANGS
 from moorage.model.errors import InvalidInput
-from moorage.model.gangs import State
+from moorage.sdk.records import is_created
 
 LINGER_SECONDS = 10.0  # So that a loop of short waits does not list everything each time.
 POLL_SECONDS = 1.0  # While there is no watch.
@@ -53,6 +53,12 @@ class Changes:
         await wait_for(event, self._client.clock, seconds)
         changed.clear()
 
+    def stop_lingering(self) -> None:
+        """End the watch now, unless somebody still waits."""
+        if self._running and not self._listeners:
+            self._informer = None
+            self._running.cancel()
+
     def _start(self) -> Informer[GangObject]:
         self._informer = Informer(
             self._client,
@@ -80,8 +86,7 @@ class Changes:
         if gang.metadata.name not in self._listeners:
             return
         with suppress(InvalidInput):  # The waiter will meet that error itself.
-            status = read_status(gang)
-            if not gang.metadata.deletion_timestamp and not (status and status.state is State.CREATED):
+            if not (is_created(gang) or gang.metadata.deletion_timestamp):
                 return
         self._wake(gang.metadata.name)
 

@@ -8,19 +8,18 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
-from moorage.dialects.gang_objects import API_VERSION, CREATOR_LABEL, GROUP_NAME, KIND, GangObject, read_status
+from moorage.dialects.gang_objects import API_VERSION, CREATOR_LABEL, GROUP_NAME, KIND, GangObject
 from moorage.dialects.writes import Body
 from moorage.kube.client import Client
 from moorage.kube.decoding import Unreadable, reader_for
 from moorage.kube.errors import ApiError, Conflict, KubeError, NotFound, Unreachable
 from moorage.kube.resources import GANGS
 from moorage.model.errors import MoorageError
-from moorage.model.gangs import State
 from moorage.sdk.burst import Burst
 from moorage.sdk.changes import POLL_SECONDS, Changes
 from moorage.sdk.creator import CreatorLease
 from moorage.sdk.pipeline import Pipeline
-from moorage.sdk.records import id_of
+from moorage.sdk.records import id_of, is_created
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +127,7 @@ class Groups:
 
     async def release(self) -> None:
         """End this process's groups. The Lease goes first, so that the scheduler finishes what is left undone."""
+        self._changes.stop_lingering()
         await self.pipeline.drain()
         if self._lease.held:
             await self._lease.release()
@@ -160,8 +160,7 @@ class Groups:
         current = await self.refresh(gang)
         if current is None:
             raise PlacementGroupRemoved(f"the placement group {self.namespace}/{gang.metadata.name} was removed.")
-        status = read_status(current)
-        return status is not None and status.state is State.CREATED
+        return is_created(current)
 
     async def _list(self, label_selector: str = "") -> list[GangObject]:
         gangs = self._client.list_each(

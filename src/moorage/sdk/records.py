@@ -53,6 +53,12 @@ def name_of(gang: GangObject) -> str:
     return gang.metadata.annotations.get(GROUP_NAME, gang.metadata.name)
 
 
+def is_created(gang: GangObject) -> bool:
+    """Raises InvalidInput if its status cannot be read."""
+    status = read_status(gang)
+    return status is not None and status.state is State.CREATED
+
+
 def bundles_of(gang: GangObject) -> list[dict[str, float]]:
     return [{key: _amount(value) for key, value in bundle.resources.items()} for bundle in written_bundles(gang)]
 
