@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from moorage.dialects import limits, objects
 from moorage.dialects.catalog import DEFAULT_CATALOG
 from moorage.dialects.gang_objects import GangObject
+from moorage.dialects.leases import LeaseSpec
 from moorage.dialects.quotas import ResourceQuota
 from moorage.doctor import objects as api
 from moorage.doctor.checks.crds import expected
@@ -61,7 +62,7 @@ def definitions(established="True", edit=lambda _name, _spec: None):
 
 def leadership(role, holder="a", age=1, *, renewed=False):
     spec = {"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": ago(age)}
-    return Leadership(Role(role), Role(role).lease(), None if holder is None else read(api.LeaseSpec, spec), renewed)
+    return Leadership(Role(role), Role(role).lease(), None if holder is None else read(LeaseSpec, spec), renewed)
 
 
 def binding(policy, action="Deny"):

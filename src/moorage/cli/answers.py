@@ -17,7 +17,7 @@ from rich.text import Text
 
 from moorage.cli.exits import Exit, failures_told_apart
 from moorage.cli.options import Format
-from moorage.cli.output import as_data, console, plain
+from moorage.cli.output import as_data, console, warn
 from moorage.kube.errors import ApiError, Unreachable
 
 if TYPE_CHECKING:
@@ -85,11 +85,11 @@ async def repeated(ask: Callable[[], Awaitable[T]], clock: "Clock") -> AsyncIter
             if isinstance(error, ApiError) and error.status not in _PASSING:
                 raise
             if not failing:
-                print(f"moorage: the last answer may be stale. Still trying: {plain(str(error))}", file=sys.stderr)
+                warn(f"the last answer may be stale. Still trying: {error}")
             failing = True
             continue
         if failing:
-            print("moorage: the API server answers again.", file=sys.stderr)
+            warn("the API server answers again.")
         took, failing = clock.monotonic() - began, False
         yield found
 

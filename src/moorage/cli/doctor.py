@@ -10,10 +10,11 @@ from rich.text import Text
 
 from moorage.cli.answers import Question
 from moorage.cli.device_config import DeviceConfig, load_catalog
+from moorage.cli.files import read_file
 from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
 from moorage.cli.output import plain
+from moorage.dialects.leases import LEASE_NAMESPACE
 from moorage.doctor.findings import Finding, Report, Status
-from moorage.model.errors import InvalidInput
 
 if TYPE_CHECKING:
     from moorage.kube.client import Client
@@ -33,7 +34,7 @@ def doctor(
     ] = None,
     lease_namespace: Annotated[
         str, typer.Option(help="Where services that are run by hand keep their Leases.")
-    ] = "kube-system",
+    ] = LEASE_NAMESPACE,
     scheduler_name: SchedulerNames = None,
     device_config: DeviceConfig = None,
     xpu_templates: XpuTemplates = None,
@@ -50,7 +51,7 @@ def doctor(
         catalog=load_catalog(device_config, xpu_templates) if device_config or xpu_templates else None,
         node_selector=node_selector,
         lease_namespace=lease_namespace,
-        agent_settings=_read(agent_config) if agent_config else None,
+        agent_settings=read_file(agent_config, str) if agent_config else None,
     )
 
     async def ask(client: "Client") -> Report:
@@ -59,15 +60,6 @@ def doctor(
     bad = (Status.FAILED, Status.WARNING, Status.NOT_CHECKED) if strict else (Status.FAILED,)
     question = Question(ask, _show, lambda report: report.count(*bad) > 0)
     question.answer(kubeconfig, context, output, watch=False, exit_code=True)
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise InvalidInput(f"cannot use {path}: {error}") from None
 
 
 def _show(out: Console, report: Report) -> None:

@@ -32,11 +32,23 @@ def plain(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def warn(message: str) -> None:
+    print(f"moorage: {plain(message)}", file=sys.stderr)
+
+
 def table(*headers: str) -> Table:
     result = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         result.add_column(header, overflow="fold")
     return result
+
+
+def count_the_rest(rows: Table, total: int, *, column: int = 0) -> None:
+    """End a table that shows only the first of `total` with how many it leaves out."""
+    if (more := total - rows.row_count) > 0:
+        cells = [""] * len(rows.columns)
+        cells[column], cells[-1] = f"and {more:,} more", "-o json lists them all"
+        rows.add_row(*cells)
 
 
 def print_data(value: object, format: Format) -> None:

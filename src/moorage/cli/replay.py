@@ -1,7 +1,6 @@
 """`moorage replay`."""
 
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +11,12 @@ from rich.console import Console
 
 from moorage.cli.device_config import DeviceConfig
 from moorage.cli.options import Context, Format, Kubeconfig, Output, SchedulerNames, XpuTemplates
-from moorage.cli.output import print_json_as
+from moorage.cli.output import print_json_as, warn
 from moorage.cli.progress import progress_bar
 from moorage.cli.sandbox import BinariesDirectory
 from moorage.model.errors import InvalidInput, MoorageError
 from moorage.model.requests import Policy
+from moorage.model.wording import counted
 from moorage.replay import files, report
 from moorage.replay.chart import plan_charts
 from moorage.replay.result import Result
@@ -118,7 +118,7 @@ def replay(
     _refuse(why, moves=moves, no_moves=moves is False, scheduler_name=scheduler_name or None)
     _refuse(why, device_config=device_config, xpu_templates=xpu_templates)
     files.check_outputs(_given(placements, arrivals, chart), _given(nodes, pods))
-    workload = load_workload(nodes, pods, load=load, seed=seed, warn=_warn)
+    workload = load_workload(nodes, pods, load=load, seed=seed, warn=warn)
     if live:
         results = _run_live(workload, policies, find_binaries(binaries))
     else:
@@ -145,15 +145,11 @@ def _refuse(why: str, **options: object) -> None:
 
 def _fail_for(skipped: Sequence[SkippedRow]) -> None:
     if count := len(skipped):
-        raise MoorageError(f"the results leave out {count:,} bad {'row' if count == 1 else 'rows'}, named above")
+        raise MoorageError(f"the results leave out {counted(count, 'bad row')}, named above")
 
 
 def _given(*paths: Path | None) -> list[Path]:
     return [path for path in paths if path]
-
-
-def _warn(message: str) -> None:
-    print(f"moorage: {message}", file=sys.stderr)
 
 
 def _run_offline(workload: Workload, policy: Policy) -> Result:

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from moorage.cli.options import Format
-from moorage.cli.output import console, print_json_as
+from moorage.cli.output import console, print_json_as, warn
 from moorage.cli.progress import progress_bar
-from moorage.cli.snapshot import warn
 from moorage.model.requests import Policy
 from moorage.replay.timed import report
 from moorage.replay.timed.capture import Capture

@@ -10,7 +10,7 @@ import typer
 
 from moorage.cli.device_config import DeviceConfig
 from moorage.cli.options import Context, Kubeconfig, NodeSelector, XpuTemplates
-from moorage.cli.output import plain
+from moorage.cli.output import warn
 
 if TYPE_CHECKING:
     from moorage.replay.timed.capture import Capture
@@ -49,7 +49,3 @@ def take(kubeconfig: Path | None, context: str | None, settings: "Settings") -> 
             return await capture_cluster(client, settings, warn)
 
     return asyncio.run(ask())
-
-
-def warn(message: str) -> None:
-    print(f"moorage: {plain(message)}", file=sys.stderr)

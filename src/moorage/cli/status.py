@@ -24,7 +24,7 @@ from moorage.cli.options import (
     Watch,
     XpuTemplates,
 )
-from moorage.cli.output import plain, table
+from moorage.cli.output import count_the_rest, plain, table
 from moorage.cli.targets import read_target
 from moorage.model.errors import NoSuchObject
 
@@ -121,8 +121,7 @@ def _show(out: Console, cluster: "Overview") -> None:
         waiting = table("WAITING", "WHY")
         for pod in cluster.waiting[:_WAITING_PODS_SHOWN]:
             waiting.add_row(pod.pod, plain(pod.message))
-        if (more := len(cluster.waiting) - _WAITING_PODS_SHOWN) > 0:
-            waiting.add_row(f"and {more:,} more", "-o json lists them all")
+        count_the_rest(waiting, len(cluster.waiting))
         out.print("", waiting, sep="\n")
     for fault in cluster.faults:
         out.print(f"\nFault: {plain(fault)}", style="red")
@@ -151,8 +150,7 @@ def _gangs_table(gangs: list["GangView"]) -> Table:
         where = "/".join(gang.domains.values()) or (gang.nodes[0] if len(gang.nodes) == 1 else "")
         where = where or (f"{len(gang.nodes):,} nodes" if gang.nodes else "")
         rows.add_row(plain(gang.name), gang.state, f"{gang.placed:,}/{gang.size:,}", plain(where), plain(gang.message))
-    if (more := len(gangs) - _GANGS_SHOWN) > 0:
-        rows.add_row(f"and {more:,} more", "", "", "", "-o json lists them all")
+    count_the_rest(rows, len(gangs))
     return rows
 
 
@@ -161,8 +159,7 @@ def _instances_table(instances: list["InstanceView"]) -> Table:
     for each in sorted(instances, key=lambda each: each.phase in ("Running", "Succeeded"))[:_INSTANCES_SHOWN]:
         counts = (f"{each.generation:,}", f"{each.members:,}/{each.pods:,}", f"{each.restarts:,}")
         rows.add_row(plain(each.name), each.role, plain(each.model), each.phase, *counts, plain(each.message))
-    if (more := len(instances) - _INSTANCES_SHOWN) > 0:
-        rows.add_row(f"and {more:,} more", *[""] * 6, "-o json lists them all")
+    count_the_rest(rows, len(instances))
     return rows
 
 

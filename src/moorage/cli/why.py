@@ -21,7 +21,7 @@ from moorage.cli.options import (
     Watch,
     XpuTemplates,
 )
-from moorage.cli.output import plain, table
+from moorage.cli.output import count_the_rest, plain, table
 from moorage.cli.targets import read_target
 from moorage.model.gangs import State
 
@@ -133,6 +133,5 @@ def _show_instance(out: Console, diagnosis: "InstanceDiagnosis") -> None:
         ranks = table("RANK", "POD", "NODE")
         for rank in diagnosis.ranks[:_RANKS_SHOWN]:
             ranks.add_row(str(rank.rank), plain(rank.pod), plain(rank.node or "(gone)"))
-        if (more := len(diagnosis.ranks) - _RANKS_SHOWN) > 0:
-            ranks.add_row("", f"and {more:,} more", "-o json lists them all")
+        count_the_rest(ranks, len(diagnosis.ranks), column=1)
         out.print("", ranks, sep="\n")

@@ -12,12 +12,13 @@ from msgspec import Struct
 from moorage.dialects import native, objects
 from moorage.dialects.catalog import Catalog
 from moorage.dialects.gang_objects import GangObject
+from moorage.dialects.leases import LeaseSpec
 from moorage.dialects.nodes import read_node
 from moorage.dialects.pods import PodReader
 from moorage.dialects.quotas import ResourceQuota
 from moorage.doctor.findings import NotUsed, Unknown, known
 from moorage.doctor.installation import Component, Role
-from moorage.doctor.objects import Definition, Head, LeaseSpec, Node, PolicyBinding, Webhook
+from moorage.doctor.objects import Definition, Head, Node, PolicyBinding, Webhook
 from moorage.kube.resources import Ref
 from moorage.model import nodes as model
 from moorage.model.devices import Device

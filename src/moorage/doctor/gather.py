@@ -14,6 +14,7 @@ from moorage.dialects import objects
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.gang_objects import GangObject
 from moorage.dialects.hami.config import read_device_config
+from moorage.dialects.leases import LEASE_NAMESPACE, Lease, LeaseSpec
 from moorage.dialects.quotas import ResourceQuota
 from moorage.dialects.xpu.config import with_xpu_templates
 from moorage.doctor import objects as api
@@ -21,7 +22,7 @@ from moorage.doctor.checks import crds
 from moorage.doctor.checks.leaders import is_recent
 from moorage.doctor.facts import Facts, Leadership, Listing, Trial
 from moorage.doctor.findings import Unknown, known
-from moorage.doctor.installation import LEASE_NAMESPACE, Component, Role, components_of
+from moorage.doctor.installation import Component, Role, components_of
 from moorage.doctor.needs import Need, needs_of
 from moorage.kube.client import Client
 from moorage.kube.errors import ApiError, NotFound
@@ -187,9 +188,9 @@ async def _leaderships(client: Client, components: Sequence[Component], namespac
 async def _leadership(client: Client, role: Role, lease: Ref) -> Leadership:
     """A Lease that looks old is watched for a while, since this machine's clock may be the one that is wrong."""
 
-    async def read() -> api.LeaseSpec | None:
+    async def read() -> LeaseSpec | None:
         with contextlib.suppress(NotFound):
-            return (await client.get(LEASES, lease.name, type=api.Lease, namespace=lease.namespace)).spec
+            return (await client.get(LEASES, lease.name, type=Lease, namespace=lease.namespace)).spec
         return None
 
     first = await read()

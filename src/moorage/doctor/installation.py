@@ -5,10 +5,9 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct
 
+from moorage.dialects.leases import ASSEMBLER_LEASE, LEASE_NAMESPACE, SCHEDULER_LEASE
 from moorage.doctor.objects import COMPONENT_LABEL, Container, Workload
 from moorage.kube.resources import Ref
-
-LEASE_NAMESPACE = "kube-system"
 
 
 class Role(StrEnum):
@@ -18,7 +17,7 @@ class Role(StrEnum):
 
     def lease(self, namespace: str = LEASE_NAMESPACE) -> Ref:
         """The one that its replicas contend for by default."""
-        return Ref(namespace, f"moorage-{self}", "")
+        return Ref(namespace, SCHEDULER_LEASE if self is Role.SCHEDULER else ASSEMBLER_LEASE, "")
 
 
 class Component(Struct, frozen=True):

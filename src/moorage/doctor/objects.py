@@ -1,6 +1,5 @@
 """The Kubernetes objects, and the fields of them, that only the doctor reads."""
 
-from datetime import datetime
 from typing import Any
 
 from msgspec import field
@@ -41,16 +40,6 @@ class Definition(Head):
 
 class ConfigMap(Head):
     data: dict[str, str] = field(default_factory=dict)
-
-
-class LeaseSpec(Wire):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    renew_time: datetime | None = None
-
-
-class Lease(Head):
-    spec: LeaseSpec = field(default_factory=LeaseSpec)
 
 
 class Mount(Named):

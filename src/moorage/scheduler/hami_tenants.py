@@ -14,7 +14,7 @@ from moorage.model.requests import Booking
 from moorage.placement.ledger import Ledger
 
 
-class Instance(Struct, frozen=True, kw_only=True, gc=False):
+class MigInstance(Struct, frozen=True, kw_only=True, gc=False):
     """The plugin adds the last three fields once it has created the instance."""
 
     device: str = field(name="gpuUUID")
@@ -29,7 +29,7 @@ class Tenant(Struct, frozen=True, gc=False):
     namespace: str
     name: str
     containers: tuple[str, ...]  # In start order. Pods that are alike share the tuple.
-    instances: tuple[Instance, ...]
+    instances: tuple[MigInstance, ...]
 
 
 class Tenants:
@@ -53,11 +53,11 @@ class Tenants:
         self.by_uid.pop(uid, None)
 
 
-def _created(pod: objects.Pod, booking: Booking) -> tuple[Instance, ...]:
+def _created(pod: objects.Pod, booking: Booking) -> tuple[MigInstance, ...]:
     if not (text := pod.metadata.annotations.get(keys.MIG_ALLOCATIONS)):
         return ()
     try:
-        listed = decode(text, Instance)
+        listed = decode(text, MigInstance)
     except InvalidInput:
         return ()  # The booking does not depend on the plugin's fields, so it stands.
     held = {(share.device, share.partition) for grant in booking.grants for share in grant.shares}

@@ -1,16 +1,15 @@
 """Instances, as `moorage status` lists them and `moorage why` explains them."""
 
 from collections.abc import Iterator
-from datetime import datetime
-from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct
 
 from moorage.assembly.specs import check_spec, misfit
 from moorage.dialects import objects
 from moorage.dialects.instances.keys import INSTANCE
 from moorage.dialects.instances.members import read_member
 from moorage.dialects.instances.objects import read_spec, read_status
+from moorage.dialects.leases import ASSEMBLER_LEASE, LEASE_NAMESPACE, Lease, LeaseSpec
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Key
 from moorage.kube.client import Client
@@ -18,10 +17,10 @@ from moorage.kube.errors import ApiError
 from moorage.kube.resources import LEASES
 from moorage.model.errors import InvalidInput
 from moorage.model.instances import InstanceSpec, InstanceStatus, Phase
+from moorage.model.wording import counted, listed
 from moorage.scheduler.gangs.verdicts import waiting_of
 from moorage.scheduler.snapshot import Snapshot
 
-_LEASE_NAMESPACE, _LEASE_NAME = "kube-system", "moorage-assembler"
 _SKEW_SECONDS = 30  # Between this machine's clock and the assembler's.
 _PODS_NAMED = 3
 
@@ -50,16 +49,6 @@ class InstanceDiagnosis(Struct, kw_only=True, rename="camel"):
     findings: list[str]
     last_failure: str
     ranks: list[RankView]
-
-
-class _LeaseSpec(objects.Wire):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    renew_time: Annotated[datetime, Meta(tz=True)] | None = None
-
-
-class _Lease(objects.Wire):
-    spec: _LeaseSpec = field(default_factory=_LeaseSpec)
 
 
 class _Reading:
@@ -121,7 +110,7 @@ def _diagnosis(reading: _Reading, findings: list[str]) -> InstanceDiagnosis:
     view, status = reading.view(), reading.status
     summary = f"instance {view.name} is {view.phase}"
     if view.generation:
-        summary += f", in generation {view.generation:,} after {view.restarts:,} restart{'s' * (view.restarts != 1)}"
+        summary += f", in generation {view.generation:,} after {counted(view.restarts, 'restart')}"
     nodes = {pod.metadata.uid: pod.spec.node_name for pod in reading.pods}
     return InstanceDiagnosis(
         summary=f"{summary}: {view.message.rstrip('.')}." if view.message else f"{summary}.",
@@ -134,13 +123,13 @@ def _diagnosis(reading: _Reading, findings: list[str]) -> InstanceDiagnosis:
 
 async def _about_the_assembler(client: Client) -> str:
     """Empty if one is at work."""
-    lease_name = f"the Lease {_LEASE_NAMESPACE}/{_LEASE_NAME}"
+    lease_name = f"the Lease {LEASE_NAMESPACE}/{ASSEMBLER_LEASE}"
     try:
-        lease = (await client.get(LEASES, _LEASE_NAME, type=_Lease, namespace=_LEASE_NAMESPACE)).spec
+        lease = (await client.get(LEASES, ASSEMBLER_LEASE, type=Lease, namespace=LEASE_NAMESPACE)).spec
     except ApiError as error:
         if error.status != 404:
             return f"Whether an assembler runs is not known, since {lease_name} cannot be read (HTTP {error.status})."
-        lease = _LeaseSpec()
+        lease = LeaseSpec()
     age = (client.clock.now() - lease.renew_time).total_seconds() if lease.renew_time else 0
     if lease.holder_identity and age <= lease.lease_duration_seconds + _SKEW_SECONDS:
         return ""
@@ -153,7 +142,7 @@ def _about_pods(snapshot: Snapshot, reading: _Reading) -> Iterator[str]:
         return
     if len(pods) != spec.pods:
         cure = f"Check that their owner makes that many, with the label {INSTANCE}"
-        yield f"It has {len(pods):,} pod{'s' * (len(pods) != 1)}, and spec.pods is {spec.pods:,}. {cure}."
+        yield f"It has {counted(len(pods), 'pod')}, and spec.pods is {spec.pods:,}. {cure}."
     misfits: list[str] = []
     for pod in pods:
         try:
@@ -173,8 +162,7 @@ def _about_gangs(snapshot: Snapshot, reading: _Reading) -> Iterator[str]:
     for pod in unbound:
         by_reason.setdefault(_why_unbound(snapshot, pod), []).append(pod.metadata.name)
     for reason, names in list(by_reason.items())[:_PODS_NAMED]:
-        more = f" and {len(names) - _PODS_NAMED:,} more" if len(names) > _PODS_NAMED else ""
-        yield f"Not scheduled: {', '.join(sorted(names)[:_PODS_NAMED])}{more}: {reason}"
+        yield f"Not scheduled: {listed(sorted(names), _PODS_NAMED)}: {reason}"
 
 
 def _why_unbound(snapshot: Snapshot, pod: objects.Pod) -> str:

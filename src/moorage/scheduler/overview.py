@@ -124,8 +124,7 @@ def node_view(book: NodeBook, snapshot: Snapshot) -> NodeView:
     notes += [f"its agent says: {node.notice}"] if node.notice else []
     closed = Counter((device.kind.noun, device.closed) for device in node.devices if device.closed)
     notes += [
-        f"{'a' if count == 1 else f'each of {count}'} {noun}{'s' * (count > 1)} {why}"
-        for (noun, why), count in closed.items()
+        f"a {noun} {why}" if count == 1 else f"each of {count} {noun}s {why}" for (noun, why), count in closed.items()
     ]
     if _has_unenforced_share(book):
         notes.append("shares are only booked: nothing on the node enforces them")

@@ -7,6 +7,7 @@ from msgspec import Struct
 from moorage.dialects.writes import Waiting
 from moorage.model.health import DeviceReport, Happening
 from moorage.model.natural import natural
+from moorage.model.wording import counted
 from moorage.scheduler.instance_views import InstanceDiagnosis, describe_instance
 from moorage.scheduler.overview import NodeView, node_view
 from moorage.web.board import Board, GangRow, Health, gang_row, gang_status, health_of, percent, waiting_row
@@ -114,7 +115,7 @@ def _pod(board: Board, name: str) -> PodDetail | None:
         facts=facts,
         rack=board.rack_of(facts.node),
         shares=shares,
-        unnamed=[f"{count} {kind.noun}{'s' * (count > 1)}" for kind, count in (booking.unnamed if booking else ())],
+        unnamed=[counted(count, kind.noun) for kind, count in (booking.unnamed if booking else ())],
         gang="/".join(found[0].key) if found else "",
         instance=f"{_key(name)[0]}/{facts.instance}" if facts.instance else "",
         queue=cluster.queues.queue_of(payer.account) if payer and payer.account else "",

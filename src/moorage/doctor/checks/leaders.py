@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from moorage.dialects.leases import LeaseSpec
 from moorage.doctor.facts import Facts, Leadership
 from moorage.doctor.findings import Ailment, Finding, NotUsed, Status, Unknown, known
 from moorage.doctor.installation import Role
-from moorage.doctor.objects import LeaseSpec
 
 _LOOK = "`kubectl -n NAMESPACE describe pods -l app.kubernetes.io/name=moorage` and their logs say why."
 NO_LEADER = Ailment(
