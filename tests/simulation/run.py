@@ -17,7 +17,7 @@ from tests.simulation.weather import Weather
 from tests.support.fake_api import Change, FakeApi
 from tests.support.virtual_time import VirtualClock
 
-_STEPS = 40
+_STEPS = 50
 _POLL_SECONDS = 4
 _QUIET_SECONDS = 12  # For which nobody must write before the run counts as settled.
 _PATIENCE_SECONDS = 1500  # Longer than any of the product's timers.

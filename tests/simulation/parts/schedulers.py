@@ -1,5 +1,6 @@
 """Two replicas of the real scheduler."""
 
+from moorage.model.requests import Policy
 from moorage.scheduler.service import Scheduler
 from moorage.scheduler.settings import Settings
 from tests.simulation.part import Part, Problem
@@ -7,7 +8,10 @@ from tests.simulation.part import Part, Problem
 
 class Schedulers(Part):
     def set_up(self):
-        self.settings = Settings()
+        rng = self.run.random("schedulers")
+        self.settings = Settings(
+            policy=rng.choice(list(Policy)), reserve=rng.random() < 0.3, auto_defrag=rng.random() < 0.3
+        )
         self.replicas = [self.run.start(f"scheduler-{letter}", self._build) for letter in "ab"]
 
     def term(self):
