@@ -1,6 +1,7 @@
 """Two replicas of the real scheduler."""
 
 from moorage.model.requests import Policy
+from moorage.scheduler.healing.limits import Limits
 from moorage.scheduler.service import Scheduler
 from moorage.scheduler.settings import Settings
 from tests.simulation.part import Part, Problem
@@ -10,7 +11,10 @@ class Schedulers(Part):
     def set_up(self):
         rng = self.run.random("schedulers")
         self.settings = Settings(
-            policy=rng.choice(list(Policy)), reserve=rng.random() < 0.3, auto_defrag=rng.random() < 0.3
+            policy=rng.choice(list(Policy)),
+            reserve=rng.random() < 0.3,
+            auto_defrag=rng.random() < 0.3,
+            brake=Limits(window_seconds=20, reset_floor=2, resets_at_once=1),  # It holds, and soon lets go.
         )
         self.replicas = [self.run.start(f"scheduler-{letter}", self._build) for letter in "ab"]
 
