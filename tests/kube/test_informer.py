@@ -8,7 +8,9 @@ import msgspec
 import pytest
 
 from moorage.kube import client as client_module
-from tests.kube.helpers import WIDGETS, Mirror, Widget, simulated, widget
+from moorage.kube import informer as informer_module
+from tests.kube.helpers import WIDGETS, Mirror, Widget, running, simulated, widget
+from tests.support.fake_api import FakeApi
 
 LIST, WATCH = "limit=", "watch=true"
 
@@ -237,3 +239,78 @@ async def test_an_absent_resource_is_asked_for_at_leisure(world):
     await Mirror(world.client, optional=True).start()
     await world.clock.sleep(12)
     assert len(world.times(LIST)) == 3
+
+
+@pytest.fixture
+def _none_are_few(monkeypatch):
+    monkeypatch.setattr(informer_module, "FEW_OBJECTS", 0)
+
+
+async def stopped_mirror(world, names, **options):
+    fill(world, names)
+    mirror = await Mirror(world.client, **options).start()
+    mirror.task.cancel()
+    await asyncio.wait([mirror.task])
+    return mirror
+
+
+async def no_nudge(_version):
+    pytest.fail("nothing should have been written")
+
+
+@pytest.mark.usefixtures("_none_are_few")
+@simulated
+async def test_a_busy_collection_is_caught_up_with_by_its_watch_alone(world):
+    mirror = await stopped_mirror(world, "a")
+    fill(world, "bc")
+    await mirror.informer.catch_up(no_nudge)
+    assert (mirror.calls, len(world.times("limit=500"))) == (["change a", "change b", "change c"], 1)
+    assert world.clock.monotonic() == 0
+
+
+@pytest.mark.usefixtures("_none_are_few")
+@simulated
+async def test_a_server_that_has_gone_back_in_time_is_listed_again(world):
+    mirror = await stopped_mirror(world, "abc")
+    world.wire.api = restored = FakeApi(world.clock)
+    restored.put(WIDGETS, widget("a"))
+    await mirror.informer.catch_up(no_nudge)
+    assert [obj.metadata.name for obj in mirror.objects.values()] == ["a"]
+
+
+@simulated
+async def test_deletions_after_a_list_let_other_work_run_and_outlast_a_cancellation(world):
+    names = [f"w{number}" for number in range(500)]
+    listed = asyncio.Event()
+    mirror = await stopped_mirror(world, names, on_listed=lambda _available: listed.set())
+    listed.clear()
+    for name in names:
+        world.api.remove(WIDGETS, name)
+    world.api.expire_history()
+    async with running(mirror.informer.run()):
+        await listed.wait()
+    assert 0 < len(mirror.objects) < len(names)
+    async with running(mirror.informer.run()):
+        await world.until(lambda: not mirror.objects)
+
+
+@simulated
+async def test_news_does_not_wait_for_a_long_relist_and_is_not_undone_by_it(world, monkeypatch):
+    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+    fill(world, "abcde")
+    mirror = await Mirror(world.client).start()
+    mirror.calls.clear()
+    world.wire.answer(429, retry_after="5", path="continue=")
+    world.wire.hold()
+    world.api.remove(WIDGETS, "b")
+    world.api.put(WIDGETS, widget("d", 2))
+    world.api.expire_history()
+    world.wire.release()
+    await world.until(lambda: world.times("continue=")[2:])
+    world.api.put(WIDGETS, widget("d", 3))
+    world.api.remove(WIDGETS, "e")
+    fill(world, "f")
+    await world.until(lambda: mirror.calls == ["change d", "delete e", "change f"], within=1)
+    await world.clock.sleep(60)
+    assert mirror.calls == ["change d", "delete e", "change f", "delete b"]
+    assert {obj.metadata.name: obj.size for obj in mirror.objects.values()} == {"a": 1, "c": 1, "d": 3, "f": 1}

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Generic, Protocol, TypeVar, TypeVarTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 from moorage.kube.client import Client
 from moorage.kube.decoding import Bookmark, Event, Unreadable
@@ -20,7 +22,7 @@ FEW_OBJECTS = 1000
 PROOF_SECONDS = 3.0
 _FIRST_NUDGE_SECONDS, _NEXT_NUDGE_SECONDS = 0.05, 1.0
 
-_DELETIONS_PER_TURN = 128
+_OBJECTS_PER_TURN = 100
 
 ABSENT = (403, 404)
 _BUSY = (429, 500, 502, 503)  # Not 504, which is also the answer to a version that the server has never seen.
@@ -44,6 +46,14 @@ class HasMetadata(Protocol):
 
 T = TypeVar("T", bound=HasMetadata)
 Arguments = TypeVarTuple("Arguments")
+_Item = TypeVar("_Item")
+_News = Event[T] | Event[Unreadable] | Bookmark
+
+
+@dataclass(slots=True)
+class _Listing:
+    version: str = ""  # Where a watch may carry on, once the list is whole.
+    settled: set[tuple[str, str]] = field(default_factory=set)  # Listed, or since changed or deleted.
 
 
 class _CaughtUp(Exception):
@@ -124,14 +134,14 @@ class Informer(Generic[T]):
 
     def deliver_again(self, item: T) -> None:
         """For an object that `on_change` had put aside."""
-        self._call((item.metadata.namespace, item.metadata.name), self._on_change, item)
+        self._call(_key(item), self._on_change, item)
 
     async def _watch_to_the_present(self, nudge: Callable[[str], Awaitable[None]]) -> None:
         present = _number(await self._client.present_version(self._resource, namespace=self._namespace))
         if _number(self._version) > present:
             raise KubeError(f"the API server has gone back from version {self._version} to {present}.")
 
-        def apply(event: Event[T] | Event[Unreadable] | Bookmark) -> None:
+        def apply(event: _News[T]) -> None:
             self._apply(event)
             if _number(self._version) >= present:
                 raise _CaughtUp
@@ -144,51 +154,60 @@ class Informer(Generic[T]):
 
         if _number(self._version) == present:
             return
-        nudging = asyncio.create_task(nudge_forever())
-        try:
-            await self._watch_with(apply)
-        except _CaughtUp:
-            return
-        finally:
-            nudging.cancel()
-            await asyncio.gather(nudging, return_exceptions=True)  # Nothing depends on its success.
-        raise KubeError("the API server ended the watch.")
+        with suppress(_CaughtUp):
+            async with _meanwhile(nudge_forever()):
+                await self._watch_from(self._version, apply)
+            raise KubeError("the API server ended the watch.")
 
     async def _list(self) -> bool:
         """Says whether it got an answer, if only that the resource is absent."""
+        listing = _Listing()
         try:
-            listed, version = await self._deliver_pages()
+            await self._deliver_pages(listing)
             self.available = True
         except KubeError as error:
             if not self._is_absent(error):
                 self._report("cannot list", error)
                 return False
             log.debug("doing without %s: %s", self._resource, error)
-            listed, version, self.available = set(), "", False
+            listing, self.available = _Listing(), False
         self._call(("", ""), self._on_listed, self.available)
-        for done, key in enumerate([key for key in self._known if key not in listed], 1):
+        async for key in _paced([key for key in self._known if key not in listing.settled]):
             self._forget(key)
-            if done % _DELETIONS_PER_TURN == 0:
-                await asyncio.sleep(0)
-        self._version = version  # Last, so that a list which is cancelled is made again.
+        self._version = listing.version  # Last, so that a list which is cancelled is made again.
         self.synced.set()
         return True
 
-    async def _deliver_pages(self) -> tuple[set[tuple[str, str]], str]:
-        listed, version = set(), ""
+    async def _deliver_pages(self, listing: _Listing) -> None:
         pages = self._client.pages(self._resource, type=self._type, namespace=self._namespace, **self._selectors)
-        async for page in pages:
-            listed.update([self._observe(item) for item in page.items])
-            version = page.resource_version
-            await asyncio.sleep(0)
-        return listed, version
+        async with AsyncExitStack() as stack:
+            async for page in pages:
+                if not listing.version:
+                    listing.version = page.resource_version
+                    if page.continue_token and self.synced.is_set():
+                        await stack.enter_async_context(_meanwhile(self._overtake(listing)))
+                async for item in _paced(page.items):
+                    if (key := _key(item)) not in listing.settled:
+                        listing.settled.add(key)
+                        self._observe(item)
+                await asyncio.sleep(0)
+
+    async def _overtake(self, listing: _Listing) -> None:
+        """Watch on from a long list's version while its pages arrive, so that news does not wait for the last."""
+
+        def apply(event: _News[T]) -> None:
+            listing.version = self._deliver(event)
+            if not isinstance(event, Bookmark):
+                listing.settled.add(_key(event.object))
+
+        await self._watch_from(listing.version, apply)
 
     async def _watch(self) -> bool:
         """Watch until it ends, and say whether it worked well enough to go on without a pause."""
         clock = self._client.clock
         began, first_version, resumable = clock.monotonic(), self._version, True
         try:
-            await self._watch_with(self._apply)
+            await self._watch_from(self._version, self._apply)
         except KubeError as error:
             self._report("lost the watch of", error)
             resumable = isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status in _BUSY)
@@ -197,33 +216,35 @@ class Informer(Generic[T]):
             self._version = ""
         return worked
 
-    async def _watch_with(self, on_event: Callable[[Event[T] | Event[Unreadable] | Bookmark], None]) -> None:
+    async def _watch_from(self, version: str, on_event: Callable[[_News[T]], None]) -> None:
         await self._client.watch(
             self._resource,
             type=self._type,
-            resource_version=self._version,
+            resource_version=version,
             on_event=on_event,
             namespace=self._namespace,
             **self._selectors,
         )
 
-    def _apply(self, event: Event[T] | Event[Unreadable] | Bookmark) -> None:
+    def _apply(self, event: _News[T]) -> None:
+        self._version = self._deliver(event)
+
+    def _deliver(self, event: _News[T]) -> str:
+        """Returns the version that the watch has reached."""
         if isinstance(event, Bookmark):
-            self._version = event.resource_version
-            return
-        metadata = event.object.metadata
+            return event.resource_version
         if event.type == "DELETED":
-            self._forget((metadata.namespace, metadata.name))
+            self._forget(_key(event.object))
         else:
             self._observe(event.object)
-        self._version = metadata.resource_version
+        return event.object.metadata.resource_version
 
-    def _observe(self, item: T | Unreadable) -> tuple[str, str]:
+    def _observe(self, item: T | Unreadable) -> None:
         metadata = item.metadata
         key, state = (metadata.namespace, metadata.name), (metadata.uid, metadata.resource_version)
         known = self._known.get(key)
         if known == state:
-            return key
+            return
         if known is not None and known[0] != metadata.uid:
             self._forget(key)
         self._known[key] = state
@@ -231,7 +252,6 @@ class Informer(Generic[T]):
             self._call(key, self._on_unreadable, item.ref, item.raw, item.error)
         else:
             self._call(key, self._on_change, item)
-        return key
 
     def _forget(self, key: tuple[str, str]) -> None:
         if known := self._known.pop(key, None):
@@ -250,6 +270,30 @@ class Informer(Generic[T]):
     def _report(self, problem: str, error: KubeError) -> None:
         routine = isinstance(error, Expired) or (self._optional and isinstance(error, NotFound))
         log.log(logging.INFO if routine else logging.WARNING, "%s %s: %s", problem, self._resource, error)
+
+
+@asynccontextmanager
+async def _meanwhile(aid: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run something that only saves time, so that the server may refuse it."""
+    task = asyncio.create_task(aid)
+    try:
+        yield
+    finally:
+        task.cancel()
+        [outcome] = await asyncio.gather(task, return_exceptions=True)
+        if isinstance(outcome, Exception) and not isinstance(outcome, KubeError):
+            raise outcome
+
+
+async def _paced(items: Iterable[_Item]) -> AsyncIterator[_Item]:
+    for done, item in enumerate(items, 1):
+        yield item
+        if done % _OBJECTS_PER_TURN == 0:
+            await asyncio.sleep(0)
+
+
+def _key(item: HasMetadata) -> tuple[str, str]:
+    return item.metadata.namespace, item.metadata.name
 
 
 def _number(version: str) -> int:
