@@ -1,1 +1,1 @@
-"""The `moorage` command. Each module here is one subcommand."""
+"""The `moorage` command. `commands` lists the subcommands, each a module here. The other modules serve them."""
