@@ -1,3 +1,4 @@
+import os
 import signal
 import stat
 
@@ -79,6 +80,23 @@ def test_a_child_that_was_told_to_end_is_no_failure(processes):
     assert processes.start("stopped", ["sleep", "600"]).stop() == -signal.SIGTERM
     assert processes.start("killed", ["sleep", "600"]).kill() == -signal.SIGKILL
     assert failure(processes) is None
+
+
+def test_a_successor_starts_in_the_same_way_and_logs_can_be_kept(tmp_path):
+    with Supervisor(logs=tmp_path) as processes:
+        first = processes.start("echo", ["sh", "-c", "echo $WORD; exec sleep 600"], {"WORD": "up"})
+        wait_until(first.log_path.read_text)
+        first.kill()
+        assert processes.start_again("echo") is processes["echo"] is not first
+        wait_until(lambda: first.log_path.read_text() != "up\n")
+    assert (tmp_path / "echo.log").read_text() == "up\nup\n"
+
+
+def test_a_paused_child_is_stopped_and_then_goes_on(processes):
+    child = processes.start("idle", ["sleep", "600"])
+    with child.paused():
+        assert os.WIFSTOPPED(os.waitpid(child.pid, os.WUNTRACED)[1])
+    assert child.stop() == -signal.SIGTERM
 
 
 def test_a_child_that_ignores_stop_is_killed(processes):

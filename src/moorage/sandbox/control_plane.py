@@ -19,7 +19,8 @@ START_SECONDS = 180
 POLL_SECONDS = 0.1
 # etcd wants HOST:PORT even for a Unix socket, and creates a file of that name in its working directory.
 # That directory is private, which keeps other users out of a store that has no passwords.
-_ETCD_CLIENTS = "unix://localhost:1"
+ETCD_SOCKET = "localhost:1"
+_ETCD_CLIENTS = f"unix://{ETCD_SOCKET}"
 _ETCD_PEERS = "unix://localhost:2"
 # The node lifecycle controller is left out: it would mark nodes that send no heartbeats as lost.
 _CONTROLLERS = (
@@ -60,7 +61,9 @@ class ControlPlane:
         controllers: bool = True,
         apiserver_args: Sequence[str] = (),
         address: str = LOOPBACK,  # Another only inside a private network namespace, for kubelets to reach.
+        logs: Path | None = None,  # A directory for logs that are to outlast it.
     ) -> None:
+        self._logs = logs
         self._binaries = binaries
         self._address = address
         self._controllers = controllers
@@ -90,9 +93,16 @@ class ControlPlane:
         """Start Kubernetes' own scheduler, for pods that name no other."""
         return self._start_component("kube-scheduler")
 
+    def start_again(self, name: str) -> Process:
+        """Replace a child that has ended. etcd keeps its data."""
+        if name == "etcd":
+            for url in (_ETCD_CLIENTS, _ETCD_PEERS):  # One that was killed leaves its sockets in the way.
+                (self.directory / url.removeprefix("unix://")).unlink(missing_ok=True)
+        return self.processes.start_again(name)
+
     def _start(self, stack: ExitStack) -> Iterator[None]:
         """Bring everything up, yielding whenever the caller should pause."""
-        self.processes = stack.enter_context(Supervisor())
+        self.processes = stack.enter_context(Supervisor(self._logs))
         self.directory = self.processes.directory
         self.credentials = issue_credentials(self.directory, self._address)
         self._port = free_port()
@@ -120,7 +130,7 @@ class ControlPlane:
             f"--listen-peer-urls={_ETCD_PEERS}",
             f"--initial-advertise-peer-urls={_ETCD_PEERS}",
             f"--initial-cluster=default={_ETCD_PEERS}",
-            "--unsafe-no-fsync",  # The data never outlives the process.
+            "--unsafe-no-fsync",  # The data need not outlive the machine.
         ]
         # etcd reads any flag from such a variable, and one meant for another cluster must not reach it.
         unset = dict.fromkeys(name for name in os.environ if name.startswith("ETCD_"))

@@ -14,8 +14,9 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -62,6 +63,15 @@ class Process:
         self._child.kill()
         return self._child.wait()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """It gets no time to run in this context, as on a machine that has frozen."""
+        self._child.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._child.send_signal(signal.SIGCONT)
+
     def check(self) -> None:
         """Raise if it has ended without `stop` or `kill`."""
         status = self._child.poll()
@@ -80,12 +90,17 @@ class Process:
 
 
 class Supervisor:
-    """A context that starts children. Leaving it kills them and their descendants, and removes `directory`."""
+    """A context that starts children. Leaving it kills them and their descendants, and removes `directory`.
+
+    Their logs go with it, unless `logs` names another place for them.
+    """
 
     directory: Path
 
-    def __init__(self) -> None:
+    def __init__(self, logs: Path | None = None) -> None:
+        self._logs = logs
         self._processes: list[Process] = []
+        self._recipes: dict[str, Callable[[], Process]] = {}
 
     def __enter__(self) -> Self:
         self.directory = Path(tempfile.mkdtemp(prefix="moorage-")).absolute()
@@ -114,7 +129,7 @@ class Supervisor:
         cwd: Path | None = None,
     ) -> Process:
         """Start a child. `env` adds to this process's environment, and None there removes a variable."""
-        log_path = self.directory / f"{name}.log"
+        log_path = (self._logs or self.directory) / f"{name}.log"
         environment = {key: value for key, value in {**os.environ, **(env or {})}.items() if value is not None}
         with log_path.open("ab") as log:
             try:
@@ -130,7 +145,12 @@ class Supervisor:
             except OSError as error:
                 raise ProcessFailed(f"cannot start {name} from {argv[0]}: {error.strerror}.") from error
         self._processes.append(Process(name, child, log_path))
+        self._recipes[name] = partial(self.start, name, argv, env, cwd=cwd)
         return self._processes[-1]
+
+    def start_again(self, name: str) -> Process:
+        """Start a successor to a child that has ended, in the same way and with the same log."""
+        return self._recipes[name]()
 
     def check(self) -> None:
         """Raise, with the end of its log, if a child has ended unasked."""
