@@ -5,7 +5,7 @@ RAY := $(VENV)/ray
 TORCH := $(VENV)/torch
 WORKERS ?= 3
 
-.PHONY: demo test test-lengthy simulate e2e lint format bench constraints clean
+.PHONY: demo test test-lengthy simulate e2e lint format bench chaos constraints clean
 
 demo: $(VENV)/.ready
 	$(BIN)/moorage demo
@@ -35,6 +35,9 @@ format: $(VENV)/.ready
 
 bench: $(RAY)/.ready
 	$(BIN)/python -m bench --ray-python $(RAY)/bin/python $(ARGS)
+
+chaos: $(VENV)/.ready
+	$(BIN)/python -m chaos $(ARGS)
 
 constraints: $(VENV)/.ready
 	$(BIN)/pip install --quiet uv

@@ -1,0 +1,1 @@
+"""Moorage on a real control plane, under churn and disturbances. Run it with `make chaos`."""
