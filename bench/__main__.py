@@ -7,7 +7,21 @@ from typing import Annotated
 
 import typer
 
-from bench import assembly, churn, engine, gangs, groups, hami, healing, machine, openb, packing, report, throughput
+from bench import (
+    assembly,
+    churn,
+    engine,
+    gangs,
+    groups,
+    hami,
+    healing,
+    machine,
+    openb,
+    packing,
+    report,
+    scale,
+    throughput,
+)
 from bench.findings import Findings
 from bench.suite import ChurnChoice, Sizes, Suite
 from moorage.cli.sandbox import BinariesDirectory
@@ -26,19 +40,23 @@ BENCHMARKS: dict[str, Callable[[Suite], Findings]] = {
     "engine": engine.run,
     "packing": packing.run,
     "churn": churn.run,
+    "scale": scale.run,
 }
+_ONLY_BY_NAME = ("scale",)  # They take minutes and gigabytes.
 _FULL = Sizes()
 
 
 def bench(
     names: Annotated[
-        list[str] | None, typer.Argument(help=f"Any of {', '.join(BENCHMARKS)}. Default: all that can run.")
+        list[str] | None, typer.Argument(help=f"Any of {', '.join(BENCHMARKS)}. Default: all but the largest.")
     ] = None,
     *,
     nodes: Annotated[int, typer.Option(min=1, help="Simulated nodes on the API server.")] = _FULL.nodes,
     pods: Annotated[int, typer.Option(min=2, help="Pods that wait there.")] = _FULL.pods,
     extender_pods: Annotated[int, typer.Option(min=2, help="At most so many for the extender.")] = _FULL.extender_pods,
     engine_nodes: Annotated[int, typer.Option(min=1, help="Nodes for the engine alone.")] = _FULL.engine_nodes,
+    scale_nodes: Annotated[int, typer.Option(min=8, help="Nodes for scale.")] = _FULL.scale_nodes,
+    scale_pods: Annotated[int, typer.Option(min=2, help="Pods for scale.")] = _FULL.scale_pods,
     seeds: Annotated[int, typer.Option(min=1, help="Arrival orders for each packing figure.")] = _FULL.seeds,
     gang_pods: Annotated[int, typer.Option(min=2, max=MAX_GANG_SIZE, help="Pods in the gang.")] = _FULL.gang_pods,
     group_count: Annotated[int, typer.Option("--groups", min=1, help="Placement groups in the burst.")] = _FULL.groups,
@@ -78,6 +96,8 @@ def bench(
         pods=pods,
         extender_pods=extender_pods,
         engine_nodes=engine_nodes,
+        scale_nodes=scale_nodes,
+        scale_pods=scale_pods,
         seeds=seeds,
         gang_pods=gang_pods,
         groups=group_count,
@@ -98,7 +118,7 @@ def bench(
     outcome = report.Outcome(hardware=machine.hardware(), sizes=sizes, rounds=rounds, trials=suite.finished)
     report.print_heading(outcome)
     for name in BENCHMARKS:
-        if not names or name in names:
+        if name in names if names else name not in _ONLY_BY_NAME:
             outcome.benchmarks[name] = _run(name, suite, required=bool(names))
             report.print_findings(name, outcome.benchmarks[name])
     report.print_ending(outcome)

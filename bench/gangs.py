@@ -11,7 +11,7 @@ from bench.ceiling import IN_FLIGHT, ready_made
 from bench.findings import Figure, Findings, Target
 from bench.rig import Rig, Subject, for_each, until
 from bench.suite import Sizes, Suite, median, median_rate
-from bench.workload import BLOCK, GPUS_PER_NODE, NODES_PER_RACK, Job, fleet_in_blocks, pod_manifest
+from bench.workload import BLOCK, GPUS_PER_NODE, NODES_PER_RACK, Job, fleet_in_blocks, member_manifest
 from moorage.dialects.gang_objects import GangObject
 from moorage.kube.resources import GANGS, PODS
 from moorage.sandbox.crds import install_crds
@@ -61,17 +61,10 @@ def _ceiling(sizes: Sizes) -> Subject:
     fleet = fleet_in_blocks(sizes.nodes, nodes_per_block=_nodes_per_block(sizes))
     ranks = {Job(f"member-{rank:04}", gpus=GPUS_PER_NODE): rank for rank in range(sizes.gang_pods)}
 
-    def member_manifest(job: Job) -> dict[str, Any]:
-        pod = pod_manifest(job)
-        pod["metadata"]["labels"] = {"moorage.dev/gang": "train"}
-        pod["metadata"]["annotations"] = {
-            "moorage.dev/gang-size": str(len(ranks)),
-            "moorage.dev/topology": _TOPOLOGY,
-            "moorage.dev/rank": str(ranks[job]),
-        }
-        return pod
+    def manifest(job: Job) -> dict[str, Any]:
+        return member_manifest(job, ranks[job], len(ranks), _TOPOLOGY)
 
-    return replace(ready_made("gang ceiling", fleet, list(ranks)), pod_manifest=member_manifest, audit=audit_gang)
+    return replace(ready_made("gang ceiling", fleet, list(ranks)), pod_manifest=manifest, audit=audit_gang)
 
 
 def _moorage(ceiling: Subject) -> Subject:

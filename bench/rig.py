@@ -71,6 +71,7 @@ class Subject:
     node_manifest: Callable[[NodeSpec], object] = node_manifest
     pod_manifest: Callable[[Job], object] = pod_manifest
     audit: Callable[[Sequence[NodeSpec], Sequence[Job], Sequence[Pod]], list[str]] = audit_grants
+    afterwards: Callable[[Rig, "Subject"], Awaitable[None]] | None = None  # On the same cluster, once it is audited.
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -94,7 +95,10 @@ async def run_trial(binaries: Binaries, subject: Subject) -> Trial:
         stopwatch = _Stopwatch(client, len(subject.jobs))
         async with running(stopwatch.informer.run()):
             await stopwatch.informer.synced.wait()
-            return await _measure(rig, subject, stopwatch)
+            trial = await _measure(rig, subject, stopwatch)
+        if subject.afterwards:
+            await subject.afterwards(rig, subject)
+        return trial
 
 
 async def for_each(
@@ -118,7 +122,7 @@ async def until(rig: Rig, failure: str, condition: Callable[[], Awaitable[object
         await asyncio.sleep(POLL_SECONDS)
 
 
-class _Identity(Struct):
+class Identity(Struct):
     """All that the watch decodes of a pod, so that timing takes little CPU from the subject."""
 
     metadata: Metadata
@@ -132,7 +136,7 @@ class _Stopwatch:
         self.informer = Informer(
             client,
             PODS,
-            _Identity,
+            Identity,
             on_change=lambda pod: self._note(pod.metadata.name),
             on_unreadable=lambda ref, _raw, _error: self._note(ref.name),
             on_delete=lambda _ref: None,  # The audit will miss it.

@@ -32,6 +32,8 @@ class Sizes(Struct, frozen=True, kw_only=True):
     growth_nodes: int = 100_000
     pod_lifetimes: int = 200_000
     stall_nodes: int = 10_000
+    scale_nodes: int = 10_000
+    scale_pods: int = 50_000
 
 
 class ChurnChoice(Struct, frozen=True, kw_only=True):

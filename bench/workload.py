@@ -67,3 +67,14 @@ def pod_manifest(job: Job, scheduler: str = "moorage") -> dict[str, Any]:
         limits |= {"nvidia.com/gpumem": str(job.memory_mib), "nvidia.com/gpucores": str(job.cores)}
     spec = {"containers": [{"name": "main", "image": "pause", "resources": {"limits": limits}}]}
     return {"metadata": {"name": job.name}, "spec": {"schedulerName": scheduler, **spec}}
+
+
+def member_manifest(job: Job, rank: int, size: int, topology: str) -> dict[str, Any]:
+    pod = pod_manifest(job)
+    pod["metadata"]["labels"] = {"moorage.dev/gang": "train"}
+    pod["metadata"]["annotations"] = {
+        "moorage.dev/gang-size": str(size),
+        "moorage.dev/topology": topology,
+        "moorage.dev/rank": str(rank),
+    }
+    return pod
