@@ -172,6 +172,14 @@ async def test_a_permit_waits_for_pods_that_are_bound_or_being_bound(world):
 
 
 @simulated
+async def test_a_permit_does_not_wait_for_a_pod_that_the_agent_keeps_from_starting(world):
+    world.add(node("n"), on("refused", 0) | {"status": {"phase": "Pending"}})
+    await world.start()
+    ask_to_reset(world, "n", "r1")
+    await world.until(lambda: permit(world, "n") == "r1")
+
+
+@simulated
 async def test_resets_are_bounded_at_once_and_in_a_window(world):
     limits = Limits(resets_at_once=1, reset_floor=2)
     world.add(*map(node, "abc"))

@@ -71,7 +71,8 @@ class Tenants:
         served: Callable[[], set[Holder]],
     ) -> None:
         self.partitions: Partitions
-        self.barred: Callable[[str], str] = lambda _device: ""  # Why no container may start on a device now.
+        # Why no container may start on a device now, given whether its pod has run before.
+        self.barred: Callable[[str, bool], str] = lambda _device, _resident: ""
         self.with_excluded = stock  # The stock as if no device were excluded.
         self._client = client
         self._pods = pods
@@ -81,6 +82,9 @@ class Tenants:
         # Containers that this process has outfitted. Their pod may not have come through the watch yet.
         self._started: dict[str, dict[str, list[Held]]] = {}
         self._unseen: dict[str, objects.Pod] = {}
+        # Pods that have never run, and were refused for a device's health. They wait for its reset, so it cannot wait
+        # for them.
+        self._turned_away: set[str] = set()
         self._annotations: dict[Ref, dict[str, str]] = {}
         self.turn = asyncio.Lock()  # Held while a container is vetted and outfitted.
 
@@ -92,14 +96,14 @@ class Tenants:
         return set(filter(self._may_run, self.partitions.holders()))
 
     def busy_devices(self) -> frozenset[str] | None:
-        """Those that a live pod is granted or has been started on. None while that is not known."""
+        """Those that a live pod has been started on, or is granted and may start on. None while that is not known."""
         if not self._pods.informer.synced.is_set() or self._pods.unreadable:
             return None
         served = {uid for uid, _ in self._served()}
         offered = stock.slots().keys() if (stock := self._stock()) else ()
         busy: set[str] = set()
         for uid, pod in (self._unseen | self._pods.by_uid).items():
-            if pod.finished:
+            if pod.finished or uid in self._turned_away:
                 continue
             try:
                 busy.update(share.device for grant in vetting.grants_of(pod) for share in grant.shares)
@@ -129,6 +133,7 @@ class Tenants:
         self._unseen = {uid: pod for uid, pod in self._unseen.items() if uid not in self._pods.by_uid}
         live = self.live()
         self._started = {uid: held for uid, held in self._started.items() if uid in live}
+        self._turned_away &= live
         self.partitions.reruns.keep(live.__contains__)
         self.partitions.reruns.note_all(self._pods.by_uid.values())
         for ref, annotations in list(self._annotations.items()):
@@ -166,9 +171,7 @@ class Tenants:
         if uid in started and any(share.device not in stock.items for grant in grants for share in grant.shares):
             stock = self.with_excluded() or stock
         shares = vetting.shares_for(stock, pod, container, resource)
-        for _, share in shares:
-            if reason := self.barred(share.device):
-                raise Refusal(f"no container may start on the device {share.device} now: {reason.rstrip('.')}.")
+        self._check_health(pod, [share.device for _, share in shares], resident=uid in started)
         # One that has started keeps its place, whatever has come since. But an init container gave its own up.
         if again or uid not in started:
             vetting.check_room(stock, pod, (pods[other] for other in started - {uid} if other in pods))
@@ -197,6 +200,15 @@ class Tenants:
         if not annotations.items() <= pod.metadata.annotations.items():
             self._annotations[Ref(tenant.namespace, tenant.pod, uid)] = annotations
         return outfit
+
+    def _check_health(self, pod: objects.Pod, devices: Sequence[str], *, resident: bool) -> None:
+        uid, phase = pod.metadata.uid, pod.status.phase
+        self._turned_away.discard(uid)
+        for device in devices:
+            if reason := self.barred(device, resident or phase == "Running"):  # A reboot takes the tickets away.
+                if phase == "Pending" and not resident:
+                    self._turned_away.add(uid)
+                raise Refusal(f"no container may start on the device {device} now: {reason.rstrip('.')}.")
 
     def _all_held(self, stock: Stock, uid: str, grants: Sequence[Grant]) -> Iterator[Held]:
         """Every share of a pod, but for the partitions that do not exist now."""

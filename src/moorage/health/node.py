@@ -152,10 +152,14 @@ class NodeHealth:
             reason=unschedulable or cut_off,
         )
 
-    def bars_starts(self, device: str) -> str:
-        """Why no new container may start on it. A cordon is no bar: the pods that it has may go on."""
-        verdict = self.verdict(device)
-        return self._away(device) if verdict.usable else verdict.reason
+    def bars_starts(self, device: str, resident: bool = False) -> str:
+        """Why no new container may start on it. A cordon is no bar: the pods that it has may go on.
+
+        A `resident` pod has run there. A reset waits for it to finish, so until then its containers may start.
+        """
+        if not (verdict := self.verdict(device)).usable:
+            return verdict.reason
+        return "" if resident and self._reset_phase(device) is Phase.AWAITING_IDLE else self._away(device)
 
     @property
     def wants_checkups(self) -> bool:

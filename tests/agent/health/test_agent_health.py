@@ -126,6 +126,7 @@ async def test_a_reset_waits_for_the_pod_and_the_permit_and_returns_the_device(n
     await reaches(node, Phase.AWAITING_IDLE)
     await surveys(node, 5)
     assert (told(node).phase, "evict" in node.devices()[GPU0]) == (Phase.AWAITING_IDLE, False)
+    await node.kubelet.start_container("user", "main")  # It could never finish, if it could not restart.
     node.api.remove(PODS, "user")
     await reaches(node, Phase.AWAITING_PERMIT)
     annotate(node, health.RESET_PERMIT, "an earlier request")
@@ -152,6 +153,21 @@ async def test_a_late_bind_is_refused_and_voids_the_permit(node):
     await reaches(node, Phase.AWAITING_IDLE)
     await surveys(node, 3)
     assert not node.agent.care.resets
+
+
+async def test_a_pod_that_has_never_run_does_not_hold_up_the_reset_that_keeps_it_from_starting(node):
+    override(node, QUICK)
+    await started(node, reset=True)
+    await node.bind("slow", {"main": [share(0, 1000)]})
+    node.api.patch(PODS, "slow", {"status": {"phase": "Pending"}})
+    await node.until(lambda: (seen := node.agent.pods.by_uid.get("slow")) and seen.status.phase)
+    ail(node, "row-remap-pending")
+    await reaches(node, Phase.AWAITING_IDLE)
+    with pytest.raises(NotStarted, match="withdrawn for a reset"):
+        await node.kubelet.start_container("slow", "main")
+    await permit(node)
+    await node.ready()
+    await node.kubelet.start_container("slow", "main")
 
 
 async def test_a_device_that_resets_do_not_cure_is_left_to_a_person_and_shows_in_the_metrics(node):

@@ -76,8 +76,9 @@ class Keeper:
             return replace(own, networked=parent.networked)
         return parent
 
-    def barred(self, listed: str) -> str:
-        why = self.model.bars_starts(self._parents.get(listed, listed)) or self.model.bars_starts(listed)
+    def barred(self, listed: str, resident: bool = False) -> str:
+        bars = self.model.bars_starts
+        why = bars(self._parents.get(listed, listed), resident) or bars(listed, resident)
         return why and f"it {why}"
 
     def published(self) -> Report:

@@ -41,6 +41,7 @@ class Healer:
         self._news = asyncio.Event()
         self._stirred: dict[str, None] = {}
         self._leaving: set[str] = set()  # Pods that are terminating.
+        self._unstarted: set[str] = set()  # Pods that are bound, and still Pending.
         self._evicting: set[str] = set()
         self._permitting: set[str] = set()
         # The rest are by node, and but for the reports hold only the few that have something wrong.
@@ -72,11 +73,16 @@ class Healer:
     def see_pod(self, pod: objects.Pod) -> None:
         if pod.metadata.deletion_timestamp:
             self._leaving.add(pod.metadata.uid)
-        if self._marked:
+        if pod.spec.node_name and pod.status.phase == "Pending":
+            self._unstarted.add(pod.metadata.uid)
+        else:
+            self._unstarted.discard(pod.metadata.uid)
+        if self._marked or self._requests:
             self.stir(pod.spec.node_name)
 
     def forget_pod(self, uid: str) -> None:
         self._leaving.discard(uid)
+        self._unstarted.discard(uid)
 
     def stir(self, node: str) -> None:
         if node in self._marked or node in self._requests:
@@ -158,7 +164,9 @@ class Healer:
             # A kind is closed when a pod holds some and the ledger cannot tell which.
             if device.id in ids and (book.is_open(device) or device.kind in book.closed_kinds):
                 return ""
-        in_use = any(ids & _devices_of(booking) for booking in book.bookings.values() if not booking.holder)
+        # An agent that asks has refused to start any Pending pod, which then waits for this very reset.
+        users = (booking for uid, booking in book.bookings.items() if not (booking.holder or uid in self._unstarted))
+        in_use = any(ids & _devices_of(booking) for booking in users)
         return request if ids and not in_use else ""
 
     async def _act(self) -> dict[Act, str]:
