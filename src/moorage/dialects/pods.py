@@ -53,12 +53,16 @@ class PodReader:
         self._footprints: dict[bytes, _Footprint] = {}
 
     def request(self, pod: objects.Pod) -> Request:
-        metadata = pod.metadata
-        key = _likeness(pod, metadata.namespace, metadata.labels, metadata.annotations)
+        metadata, outputs = pod.metadata, self._catalog.output_keys
+        # Many pods have label values of their own, which only rules between pods look at, and all have grants.
+        has_rules = pod.spec.affinity or pod.spec.topology_spread_constraints
+        wishes = [item for item in metadata.annotations.items() if item[0] != native.GRANT and item[0] not in outputs]
+        key = _likeness(pod, (metadata.namespace, metadata.labels) if has_rules else [*metadata.labels], wishes)
         return self._requests.get(key) or _remember(self._requests, key, read_request(pod, self._catalog))
 
-    def booking(self, pod: objects.Pod) -> Booking:
-        return _read_booking(pod, self._catalog, self._footprint)
+    def booking(self, pod: objects.Pod, likely: tuple[Grant, ...] = ()) -> Booking:
+        """`likely` is what it was booked with. Checking that against its record is quicker than reading the record."""
+        return _read_booking(pod, self._catalog, self._footprint, likely)
 
     def _footprint(self, pod: objects.Pod, catalog: Catalog) -> _Footprint:
         key = _likeness(pod)
@@ -120,7 +124,10 @@ def _read_footprint(pod: objects.Pod, catalog: Catalog) -> _Footprint:
 
 
 def _read_booking(
-    pod: objects.Pod, catalog: Catalog, footprint: Callable[[objects.Pod, Catalog], _Footprint]
+    pod: objects.Pod,
+    catalog: Catalog,
+    footprint: Callable[[objects.Pod, Catalog], _Footprint],
+    likely: tuple[Grant, ...] = (),
 ) -> Booking:
     node, name = pod.spec.node_name, f"pod {pod.metadata.namespace}/{pod.metadata.name}"
     try:
@@ -129,7 +136,9 @@ def _read_booking(
         return Booking(node=node, doubt=f"{name} cannot be read ({error})", closes_node=True)
     grants: tuple[Grant, ...] = ()
     doubt = ""
-    if vendors or native.GRANT in pod.metadata.annotations:
+    if _is_all_it_holds(pod, vendors, likely):
+        grants = likely
+    elif vendors or native.GRANT in pod.metadata.annotations:
         try:
             grants = _still_running(pod, read_grants(pod, vendors, catalog))
         except NoRecord:
@@ -144,6 +153,17 @@ def _read_booking(
         unnamed=tuple((vendor.kind, dict(resources)[vendor.count]) for vendor in vendors) if doubt else (),
         doubt=doubt if vendors else "",
         resident=any(owner.kind in ("DaemonSet", "Node") for owner in pod.metadata.owner_references),
+    )
+
+
+def _is_all_it_holds(pod: objects.Pod, vendors: Sequence[Vendor], grants: tuple[Grant, ...]) -> bool:
+    """Only for the usual pod: one container has devices, of one vendor, and only Moorage has a record of them."""
+    annotations = pod.metadata.annotations
+    return (
+        len(grants) == len(vendors) == len(pod.spec.containers) == 1
+        and not (pod.spec.init_containers or annotations.get(vendors[0].record))
+        and grants[0].family == vendors[0].family
+        and annotations.get(native.GRANT) == native.write_grant(grants)
     )
 
 

@@ -18,7 +18,8 @@ from moorage.placement.terms import TermIndex
 Tally = NDArray[np.int32]  # By Footing, then by row.
 _Key = TypeVar("_Key")
 
-_MAX_TALLIES, _MAX_CELLS = 2048, 4_000_000  # The second is tallies times nodes, at 12 bytes each.
+_MIN_TALLIES, _MAX_TALLIES = 400, 2048
+_MAX_CELLS = 4_000_000  # Tallies times nodes, at 12 bytes each.
 _CHANGES_KEPT, _CHANGES_WEIGHED = 2048, 64
 
 
@@ -123,7 +124,7 @@ class Census:
             self._forget_tallies()
             self._rows = rows
         if probe not in self._tallies:
-            if len(self._tallies) >= min(_MAX_TALLIES, _MAX_CELLS // rows):
+            if len(self._tallies) >= min(_MAX_TALLIES, max(_MAX_CELLS // rows, _MIN_TALLIES)):
                 self._forget_tallies()
             tally = self._tallies[probe] = np.zeros((len(Footing), rows), np.int32)
             for presence, crowd in self._crowds.items():

@@ -15,7 +15,7 @@ from moorage.placement.fit import fit
 from moorage.placement.gaps import GapMarket
 from moorage.placement.kernel import NO_FIT, PriceList, Shape
 from moorage.placement.ledger import Ledger
-from moorage.placement.liking import Liking, has_likes, liking
+from moorage.placement.liking import Liking, liking
 from moorage.placement.preferences import PREFERENCES, Preference, device_order
 from moorage.placement.prices import quote
 from moorage.placement.reach import Reach
@@ -69,13 +69,15 @@ class Engine:
             return None
         if anonymous is not request:
             costs = self._own_costs(request, costs)
-        if has_likes(self.ledger, request):
+        if request.rules.preferred or request.presence:
             likes = liking(self.ledger.survey(), request, costs != NO_FIT)
         while True:
-            if likes is None:
-                row = int(costs.argmin() if among is None else among[costs[among].argmin()])
-            else:
+            if likes is not None:
                 row = _best_liked(costs, likes, among)
+            elif self.ledger.labels.softly_tainted:
+                row = self._least_tainted(request, costs, among)
+            else:
+                row = _cheapest(costs, among)
             if costs[row] == NO_FIT:
                 return None
             if booking := fit(self.ledger.rows[row], request, prefer, shape.first_picks.item(row), effort):
@@ -120,11 +122,23 @@ class Engine:
             costs[barred] = NO_FIT
         return costs
 
+    def _least_tainted(self, request: Request, costs: NDArray[np.float32], among: NDArray[np.intp] | None) -> int:
+        """Nearly always some node has no soft taint that it minds, and then none need be counted."""
+        labels, untainted = self.ledger.labels, costs.copy()
+        untainted[labels.shunned(request.rules)] = NO_FIT
+        if untainted[row := _cheapest(untainted, among)] != NO_FIT:
+            return row
+        return _best_liked(costs, -labels.soft_taints(request.rules, len(costs)), among)
+
     def _refresh(self) -> PriceList:
         longest = max(_REFRESH_INTERVAL, int(_REFRESH_INTERVAL_PER_NODE * len(self.ledger.nodes)))
         self._refresh_at = self._decisions + min(longest, max(1, self._decisions // 2))
         self.ledger.table.arrays.nodes["valued_at"] = -1
         return quote(self.ledger.table, self._demand, self._market, self.ledger.take_churn())
+
+
+def _cheapest(costs: NDArray[np.float32], among: NDArray[np.intp] | None) -> int:
+    return int(costs.argmin() if among is None else among[costs[among].argmin()])
 
 
 def _best_liked(costs: NDArray[np.float32], likes: Liking, among: NDArray[np.intp] | None) -> int:

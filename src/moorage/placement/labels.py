@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.model.nodes import Node
-from moorage.model.rules import CORDON_KEY, NODE_NAME_KEY, NodeRules, Operator, Requirement, Taint
+from moorage.model.rules import CORDON_KEY, NODE_NAME_KEY, NodeRules, Operator, Requirement, Taint, Toleration
 from moorage.placement.table import grown
 
 Mask = NDArray[np.bool_]  # By row.
@@ -16,6 +16,7 @@ Mask = NDArray[np.bool_]  # By row.
 _Value = TypeVar("_Value", bound=Hashable)
 _MAX_LABEL_COLUMNS = 256
 _MAX_RECENT_RULES = 256
+_SPARE_VALUES = 64
 
 
 class Verdict(IntEnum):
@@ -54,6 +55,15 @@ class Column(Generic[_Value]):
             self.values.append(value)
         self.codes = grown(self.codes, row + 1)
         self.codes[row] = self.code_of[value]
+        if len(self.values) > 2 * len(self.codes) + _SPARE_VALUES:
+            self._compact()
+
+    def _compact(self) -> None:
+        """Forget the values that no row has any more. This changes the codes."""
+        kept = np.union1d([0], self.codes)
+        self.values = [self.values[code] for code in kept.tolist()]
+        self.code_of = {value: code for code, value in enumerate(self.values)}
+        self.codes = kept.searchsorted(self.codes).astype(np.int32)
 
     def first(self, rows: int) -> NDArray[np.int32]:
         self.codes = grown(self.codes, rows)
@@ -77,6 +87,7 @@ class LabelIndex:
         self._soft_taints: Column[tuple[Taint, ...]] = Column(lambda node: node.soft_taints, ())
         self._labels: dict[str, Column[str | None]] = {}  # Only for keys that have been asked about.
         self._recent: dict[NodeRules, NDArray[np.int8]] = {}
+        self._shunned: dict[tuple[Toleration, ...], NDArray[np.intp]] = {}
 
     def set_node(self, row: int, node: Node) -> None:
         self._nodes[row] = node
@@ -84,12 +95,11 @@ class LabelIndex:
         self._taints.set(row, node)
         self._soft_taints.set(row, node)
         (self.softly_tainted.add if node.soft_taints else self.softly_tainted.discard)(row)
-        for key, column in list(self._labels.items()):
+        for column in self._labels.values():
             column.set(row, node)
-            if len(column.values) > 2 * len(self._nodes) + 64:
-                del self._labels[key]  # Mostly values of nodes that are gone. It is rebuilt on demand.
         self.version += 1
         self._recent.clear()
+        self._shunned.clear()
 
     def allows(self, rules: NodeRules, row: int) -> bool:
         if rules not in self._recent:
@@ -134,6 +144,14 @@ class LabelIndex:
         """How many of each node's the rules do not tolerate."""
         counts = [sum(not rules.tolerates(taint) for taint in taints) for taints in self._soft_taints.values]
         return np.array(counts, np.float64)[self._soft_taints.first(rows)]
+
+    def shunned(self, rules: NodeRules) -> NDArray[np.intp]:
+        """The rows that have a soft taint which the rules do not tolerate. Do not change the result."""
+        if rules.tolerations not in self._shunned:
+            if len(self._shunned) >= _MAX_RECENT_RULES:
+                self._shunned.clear()
+            self._shunned[rules.tolerations] = np.flatnonzero(self.soft_taints(rules, len(self._soft_taints.codes)))
+        return self._shunned[rules.tolerations]
 
     def meets(self, requirements: Iterable[Requirement], rows: int) -> Mask:
         meets = np.ones(rows, np.bool_)

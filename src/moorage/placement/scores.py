@@ -14,7 +14,8 @@ from moorage.placement.table import CPU_COLUMN, DEVICE, Model
 
 _POLICY_CODES = {Policy.PRICED: kernel.PRICED, Policy.BINPACK: kernel.BINPACK, Policy.SPREAD: kernel.SPREAD}
 _MAX_CELLS = 4_000_000  # Requests times nodes, at 7 bytes each.
-_MAX_REQUESTS = 2048
+# With fewer, an ordinary mix would not fit in a large cluster's cache, and each decision would score every node.
+_MIN_REQUESTS, _MAX_REQUESTS = 400, 2048
 _MORE_THAN_ANY_NODE_HAS = np.iinfo(np.int64).max
 
 
@@ -63,7 +64,7 @@ class Scores:
 
     def _add(self, request: Request) -> _Entry:
         rows = len(self._ledger.table.arrays.nodes)
-        while len(self._entries) >= min(_MAX_REQUESTS, max(_MAX_CELLS // rows, 1)):
+        while len(self._entries) >= min(_MAX_REQUESTS, max(_MAX_CELLS // rows, _MIN_REQUESTS)):
             self._entries.popitem(last=False)
         entry = self._entries[request] = _Entry(self._shape(request, rows), self._ledger.labels.version)
         return entry

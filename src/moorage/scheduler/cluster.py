@@ -292,7 +292,8 @@ class Cluster:
             self._listener.request_arrived(need)  # So a new leader learns the mix from the pods that are running.
         self._leave(uid)
         self.assumed.discard(uid)
-        booking = self.pod_reader.booking(pod)
+        known = self.ledger.bookings.get(uid)
+        booking = self.pod_reader.booking(pod, known.grants if known else ())
         if booking.grants or booking.unnamed:
             booking = replace(booking, account=account_of(pod))
         if pod.spec.volumes and (volumes := self.storage.held_by(pod)):
@@ -325,7 +326,9 @@ class Cluster:
             self.node_gained(booking.node)
 
     def _leave(self, uid: str) -> None:
-        if pod := self.pending.pop(uid, None):
+        if (pod := self.pending.pop(uid, None)) and uid in self.assumed:
+            self._listener.pod_settled(pod)
+        elif pod:
             self._listener.pod_left(pod)
 
     def _set_need(self, pod: PendingPod, need: Request | Waiting) -> None:

@@ -129,6 +129,12 @@ class Decider(Listener):
         if pod.ref.uid not in self.cluster.pending:
             self._outlet.pod_gone(pod)
 
+    def pod_settled(self, pod: PendingPod) -> None:
+        self._outlet.untell(pod)
+        self.preemptor.pod_left(pod)
+        self._holds.drop(pod.ref.uid)
+        self._outlet.pod_gone(pod)
+
     def node_gained(self, name: str) -> None:
         self._finder.node_gained(name)
         self.rationing.node_gained()

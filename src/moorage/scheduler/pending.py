@@ -44,6 +44,9 @@ class Listener:
     def pod_left(self, pod: PendingPod) -> None:
         """It no longer waits for a decision."""
 
+    def pod_settled(self, pod: PendingPod) -> None:
+        """It left when it was assumed, and now it is bound or gone."""
+
     def node_gained(self, name: str) -> None:
         """The node may now take something that it could not before."""
 
