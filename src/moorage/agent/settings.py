@@ -1,5 +1,6 @@
 """The agent's settings file: defaults, overridden for some nodes, and for some devices."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,6 +15,7 @@ from moorage.agent.platform import Sharing
 from moorage.dialects.bundles import is_label_key
 from moorage.dialects.settings import load
 from moorage.drivers.protocol import Found
+from moorage.inputs.files import read_file
 from moorage.model.errors import InvalidInput
 
 _Slots = Annotated[int, Meta(ge=1, le=100)]
@@ -90,14 +92,20 @@ def read_settings(text: str, node: str, labels: Mapping[str, str]) -> Settings:
 def load_settings(file: Path | None, node: str, labels: Mapping[str, str], last: Settings | None = None) -> Settings:
     """`last` are those of a running agent. An empty file does not undo them, since it may be half written."""
     try:
-        text = file.read_text(encoding="utf-8-sig") if file else ""
+        text = read_file(file).decode("utf-8-sig") if file else ""
         if not text.strip() and last not in (None, Settings()):
             raise InvalidInput("it is empty. Write {} to return to the defaults")
-        return read_settings(text, node, labels)
+        return _remembered(text, node, frozenset(labels.items()))
     except OSError as error:
         raise InvalidInput(f"cannot read {file}: {error.strerror}") from None
     except (InvalidInput, UnicodeDecodeError) as error:
         raise InvalidInput(f"cannot use {file}: {error}") from None
+
+
+@functools.lru_cache(maxsize=8)
+def _remembered(text: str, node: str, labels: frozenset[tuple[str, str]]) -> Settings:
+    """An agent reads its file at every change on the node, and YAML is slow to parse."""
+    return read_settings(text, node, dict(labels))
 
 
 def _merged(base: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:

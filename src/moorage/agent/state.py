@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from moorage.inputs.files import read_file
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.errors import InvalidInput
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ class StateFile(Generic[T]):
     def load(self) -> T | None:
         """A garbled file is put aside and counts as none. One from a later Moorage is an error, and is left alone."""
         try:
-            self._stored = self._path.read_bytes()
+            self._stored = read_file(self._path)
             envelope = msgspec.json.decode(self._stored, type=_Envelope)
             if envelope.version != VERSION:
                 raise InvalidInput(
@@ -39,7 +41,7 @@ class StateFile(Generic[T]):
             return msgspec.json.decode(envelope.content, type=self._type)
         except FileNotFoundError:
             return None
-        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        except MALFORMED as error:
             aside = self._path.replace(self._path.with_suffix(".garbled"))
             log.warning("%s is garbled (%s), and has been moved to %s", self._path, error, aside)
             return None

@@ -9,6 +9,7 @@ from pathlib import Path
 from moorage.assembly.presence import Timing
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.settings import load, typed
+from moorage.inputs.files import read_file
 from moorage.kube.clock import Clock
 from moorage.kube.resources import Ref
 from moorage.model.errors import InvalidInput
@@ -82,7 +83,7 @@ class LiveTiming:
 
     def _reload(self) -> None:
         try:
-            if self._path and (text := self._path.read_bytes()) != self._text:
+            if self._path and (text := read_file(self._path)) != self._text:
                 self.timing, self._text = read_timing(text), text
         except OSError as error:
             raise InvalidInput(f"cannot read {self._path}: {error.strerror}.") from None

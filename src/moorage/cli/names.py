@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -12,14 +13,16 @@ _PATIENCE_SECONDS = 2
 
 
 def contexts(invocation: typer.Context) -> list[str]:
-    import yaml
+    from moorage.inputs.files import read_file
+    from moorage.inputs.yaml_text import parse_yaml
 
     given = invocation.params.get("kubeconfig")
     found: list[str] = []
     for path in [given] if given else (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep):
         try:
-            found += [str(entry["name"]) for entry in yaml.safe_load(Path(path).expanduser().read_bytes())["contexts"]]
-        except (OSError, RuntimeError, ValueError, yaml.YAMLError, LookupError, TypeError):
+            document: Any = next(parse_yaml(read_file(Path(path).expanduser())), {})
+            found += [str(entry["name"]) for entry in document["contexts"]]
+        except (OSError, RuntimeError, MoorageError, LookupError, TypeError):
             continue  # Running the command will say what is wrong with the file.
     return found
 

@@ -10,6 +10,7 @@ from moorage.cli.device_config import DeviceConfig, load_catalog
 from moorage.cli.options import Format, ManifestFormat, ManifestOutput
 from moorage.cli.output import print_data
 from moorage.dialects.admission.configuration import configuration, service_target, url_target
+from moorage.inputs.files import read_file
 from moorage.model.errors import InvalidInput
 
 
@@ -38,7 +39,7 @@ def webhook_config(
 
 def _read_ca(path: Path) -> bytes:
     try:
-        bundle = path.read_bytes()
+        bundle = read_file(path, pipe=True)
         if b"PRIVATE KEY-----" in bundle:
             raise InvalidInput(f"{path} holds a private key, which must not be published. Give the certificate alone.")
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)

@@ -65,5 +65,6 @@ def percentage(amounts: objects.Quantities, name: str, vendor: Vendor, most: int
     return min(amount, 100)
 
 
+@lru_cache(maxsize=32)  # Each of a pod's containers asks for the same lists.
 def comma_list(text: str) -> frozenset[str]:
     return frozenset(filter(None, map(str.strip, text.split(","))))

@@ -15,6 +15,9 @@ from moorage.model.devices import Ask
 from moorage.model.errors import InvalidInput
 
 DEVICE_MODELS = "moorage.dev/device-models"
+# In one pod. The work of placing it, and the size of its grant, grow with these.
+MAX_ASKS = 128
+MAX_DEVICES_ASKED = 4096
 
 
 def read_asks(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> tuple[Ask, ...]:
@@ -32,6 +35,10 @@ def read_asks(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> tuple[Ask
                     asks.append(_narrowed(ask, annotations) if DEVICE_MODELS in annotations else ask)
         except InvalidInput as error:
             raise InvalidInput(f"container {container.name!r} {error}") from None
+        if len(asks) > MAX_ASKS:
+            raise InvalidInput(f"more than {MAX_ASKS} containers ask for devices. Split the pod.")
+    if len(asks) > 1 and sum(ask.count for ask in asks) > MAX_DEVICES_ASKED:
+        raise InvalidInput(f"the containers ask for more than {MAX_DEVICES_ASKED:,} devices together. Split the pod.")
     return tuple(asks)
 
 

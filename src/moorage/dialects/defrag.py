@@ -9,10 +9,13 @@ from msgspec import Meta, Struct, field
 from moorage.dialects.objects import Metadata
 from moorage.dialects.writes import Body
 from moorage.model.devices import Grant, Role, Share
+from moorage.model.nodes import MAX_AMOUNT
 from moorage.model.requests import Booking, Request
 from moorage.placement.loads import peak_loads
 
 MAX_MOVES = 64
+
+_Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
 
 
 class _Stored(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -60,8 +63,8 @@ class Room(_Stored, frozen=True, kw_only=True):
     """Enough of a booking to hold it again when its pod no longer exists."""
 
     node: str
-    resources: dict[str, int] = {}
-    shares: tuple[tuple[str, int, int], ...] = ()  # Device, MiB and cores.
+    resources: dict[str, _Amount] = {}
+    shares: tuple[tuple[str, _Amount, _Amount], ...] = ()  # Device, MiB and cores.
 
     def booking(self) -> Booking:
         grants = (Grant("", Role.APP, tuple(Share(*share) for share in self.shares)),) if self.shares else ()

@@ -58,7 +58,7 @@ def seconds_of(stamp: str | None) -> float | None:
     """Since 1970."""
     try:
         return datetime.fromisoformat(stamp).timestamp() if stamp else None
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
 
 

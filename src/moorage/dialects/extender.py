@@ -15,6 +15,9 @@ from moorage.model.rules import NodeRules, Toleration
 
 T = TypeVar("T")
 
+MAX_NODES = 100_000  # In one call.
+LARGEST_PART_BYTES = 8 * 2**20  # A pod, a node, or the list of names.
+
 _ANY_NODE = NodeRules(tolerations=(Toleration(),))
 
 
@@ -48,11 +51,12 @@ class _NodeList(Struct):
 
 class _Fields:
     def __init__(self, body: bytes) -> None:
-        self._fields = {name.lower(): raw for name, raw in decode(body, dict[str, Raw], "the body").items()}
+        self._fields = {name.lower(): raw for name, raw in _decode(body, dict[str, Raw], "the body").items()}
 
-    def optional(self, name: str, type: type[T]) -> T | None:
+    def optional(self, name: str, type: type[T], *, any_size: bool = False) -> T | None:
+        read = _decode if any_size else decode
         raw = self._fields.get(name.lower())
-        return None if raw is None or (len(raw) == 4 and bytes(raw) == b"null") else decode(raw, type, name)
+        return None if raw is None or (len(raw) == 4 and bytes(raw) == b"null") else read(raw, type, name)
 
     def required(self, name: str, type: type[T]) -> T:
         if (value := self.optional(name, type)) is None or value == "":
@@ -60,7 +64,13 @@ class _Fields:
         return value
 
 
-def decode(raw: bytes | Raw, type: type[T], what: str) -> T:
+def decode(raw: Raw, type: type[T], what: str) -> T:
+    if len(raw) > LARGEST_PART_BYTES:
+        raise InvalidInput(f"{what} is larger than the limit of {LARGEST_PART_BYTES // 2**20} MiB")
+    return _decode(raw, type, what)
+
+
+def _decode(raw: bytes | Raw, type: type[T], what: str) -> T:
     try:
         return msgspec.json.decode(raw, type=type)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -71,7 +81,7 @@ def decode(raw: bytes | Raw, type: type[T], what: str) -> T:
 
 def read_filter(body: bytes) -> FilterCall:
     fields = _Fields(body)
-    nodes = fields.optional("Nodes", _NodeList)
+    nodes = fields.optional("Nodes", _NodeList, any_size=True)
     call = FilterCall(
         fields.required("Pod", objects.Pod),
         fields.optional("NodeNames", list[str]),
@@ -79,6 +89,8 @@ def read_filter(body: bytes) -> FilterCall:
     )
     if call.names is None and call.nodes is None:
         raise InvalidInput("the body has neither NodeNames nor Nodes")
+    if max(len(call.names or ()), len(call.nodes or ())) > MAX_NODES:
+        raise InvalidInput(f"the body has more than the limit of {MAX_NODES:,} nodes")
     return call
 
 

@@ -1,6 +1,5 @@
 """Reads the fault policy's ConfigMap: Moorage's own policy.yaml, and Ascend's three files."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, TypeVar
@@ -11,6 +10,7 @@ from msgspec.structs import asdict, replace
 from moorage.dialects.settings import load, typed
 from moorage.health import codes
 from moorage.health.policy import BUILT_IN, NVIDIA_FREQUENCY, Duration, Frequency, Policy
+from moorage.inputs.json_text import parse_json
 from moorage.model.errors import InvalidInput
 from moorage.model.health import Level
 
@@ -198,8 +198,8 @@ def _level(name: str) -> Level:
 
 def _json(text: str) -> dict[str, Any]:
     try:
-        document = json.loads(text.removeprefix("\ufeff"))
-    except (ValueError, RecursionError) as error:
+        document = parse_json(text.removeprefix("\ufeff"))
+    except InvalidInput as error:
         raise InvalidInput(f"it is not JSON: {error}") from None
     if not isinstance(document, dict):
         raise InvalidInput("it must be a JSON object")

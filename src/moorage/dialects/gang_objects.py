@@ -1,20 +1,19 @@
 """The Gang object: a placement group's spec, and any gang's status."""
 
-import contextlib
 import math
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Raw, field
 
 from moorage.dialects import objects
 from moorage.dialects.bundles import NODE_ID_LABEL_KEY, is_dns_name, is_label_key, read_bundle
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.fields import decode_field
-from moorage.dialects.writes import Body, clipped
+from moorage.dialects.legacies import read_legacy, write_legacy
+from moorage.dialects.writes import Body, clipped, moment_of
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import (
     MAX_GANG_SIZE,
@@ -22,8 +21,6 @@ from moorage.model.gangs import (
     Bundle,
     GangSpec,
     GangStatus,
-    InstanceNeed,
-    Legacy,
     Level,
     Obstacle,
     SavedSeat,
@@ -32,7 +29,6 @@ from moorage.model.gangs import (
     Topology,
     topology_of,
 )
-from moorage.model.requests import Request
 
 API_VERSION = "moorage.dev/v1alpha1"
 KIND = "Gang"
@@ -41,7 +37,6 @@ CREATOR_LABEL = "moorage.dev/creator"  # On the Lease of a process that makes pl
 GROUP_NAME = "moorage.dev/group-name"  # Annotation: the name that a placement group was given. Empty for none.
 SEAT = "moorage.dev/seat"
 
-_MOST_LEGACY_BYTES = 65_536  # So that it never makes a plan too large to save.
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _Count = Annotated[int, Meta(ge=0)]
 
@@ -75,13 +70,6 @@ class WrittenLevel(objects.Wire):
 
 class _Versioned(objects.Wire):
     version: int | None = None
-
-
-class _Legacy(objects.Wire):
-    instances: dict[str, InstanceNeed]
-    spec: GangSpec
-    requests: list[Request | None]
-    seats: list[_Count]  # Each one's place in `requests`.
 
 
 class _Status(objects.Wire):
@@ -167,7 +155,7 @@ def read_status(gang: GangObject) -> GangStatus | None:
         finished=status.finished,
         domains=status.domains,
         seats=tuple(_read_seat(text, index) for index, text in enumerate(status.seats)),
-        legacy=_read_legacy(status.legacy, len(status.seats)),
+        legacy=read_legacy(status.legacy, len(status.seats)),
         unsettled_since=status.unsettled_since.timestamp() if status.unsettled_since else None,
         attempts=status.attempts,
         waited_ms=status.waited_ms,
@@ -189,8 +177,8 @@ def status_body(name: str, uid: str, resource_version: str, status: GangStatus) 
         "domains": dict(status.domains),
         "domain": "/".join(status.domains.values()),  # For kubectl, whose columns cannot show a map.
         "seats": [_write_seat(seat) for seat in status.seats],
-        "legacy": status.legacy and _write_legacy(status.legacy),
-        "unsettledSince": since is not None and f"{datetime.fromtimestamp(since, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
+        "legacy": status.legacy and write_legacy(status.legacy),
+        "unsettledSince": since is not None and f"{moment_of(since):%Y-%m-%dT%H:%M:%S.%fZ}",
         "attempts": status.attempts,
         "waitedMs": status.waited_ms,
         "planningMs": status.planning_ms,
@@ -202,22 +190,6 @@ def status_body(name: str, uid: str, resource_version: str, status: GangStatus) 
         "metadata": {"name": name, "uid": uid, "resourceVersion": resource_version},
         "status": always | {key: value for key, value in optional.items() if value},
     }
-
-
-def _write_legacy(legacy: Legacy) -> str:
-    places = {request: place for place, request in enumerate(dict.fromkeys(legacy.requests))}
-    written = _Legacy(dict(legacy.instances), legacy.spec, list(places), [places[each] for each in legacy.requests])
-    text = msgspec.json.encode(written, order="deterministic")
-    return text.decode() if len(text) <= _MOST_LEGACY_BYTES else ""
-
-
-def _read_legacy(text: str, seats: int) -> Legacy | None:
-    """It mirrors the model, and the plan is good without it. So one that another release wrote may be dropped."""
-    with contextlib.suppress(msgspec.DecodeError, RecursionError, IndexError):
-        written = msgspec.json.decode(text, type=_Legacy)
-        if len(written.seats) == seats:
-            return Legacy(written.instances, written.spec, tuple(written.requests[place] for place in written.seats))
-    return None
 
 
 def _write_seat(seat: SavedSeat) -> str:

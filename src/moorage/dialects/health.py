@@ -4,6 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.errors import InvalidInput
 from moorage.model.health import Orders, Report
 
@@ -37,5 +38,5 @@ def _read(key: str, text: str, type: type[_Stored]) -> _Stored:
         if text and (version := msgspec.json.decode(text, type=_Versioned).version) != _VERSION:
             raise InvalidInput(f"annotation {key} has version {version}, and this Moorage reads version {_VERSION}")
         return msgspec.json.decode(text or "{}", type=type)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except MALFORMED as error:
         raise InvalidInput(f"annotation {key} is garbled ({error})") from None

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from moorage.dialects import objects
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.devices import WHOLE_CORES, Share
 from moorage.model.errors import InvalidInput
 
@@ -75,7 +76,7 @@ def read_env(container: objects.Container) -> tuple[dict[str, str], dict[str, st
     """Its plain values, and the annotation that each other variable comes from, which is "" for any other source."""
     try:
         variables = _ENV.decode(container.env) if container.env else None
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+    except MALFORMED as error:
         raise InvalidInput(f"container {container.name!r} has an env that cannot be read ({error})") from None
     last = {variable.name: variable for variable in variables or ()}.values()  # Of one name, the last counts.
     plain = {variable.name: variable.value for variable in last if not variable.value_from}

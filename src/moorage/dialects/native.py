@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 
 from moorage.dialects.vendors import kind_of
 from moorage.dialects.wiring import Scores, Seat, wirings_of
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES, Device, Grant, Share
 from moorage.model.errors import InvalidInput
 from moorage.model.partitions import Partition, Partitioning, Profile, Span
@@ -104,7 +105,7 @@ def _decode(key: str, text: str, type: type[_Record]) -> _Record:
         if (version := msgspec.json.decode(text, type=_Versioned).version) != _VERSION:
             raise InvalidInput(f"annotation {key} has version {version}, and this Moorage reads version {_VERSION}")
         return msgspec.json.decode(text, type=type)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except MALFORMED as error:
         raise InvalidInput(f"annotation {key} is garbled ({error})") from None
 
 

@@ -17,6 +17,8 @@ from moorage.model.nodes import MAX_AMOUNT, Node
 from moorage.model.rules import Taint
 from moorage.model.wiring import Wiring
 
+MAX_RESOURCES = 512  # Each becomes a column of the ledger, for every node.
+
 _Count = tuple[str, int]  # A resource, and how much of it is allocatable.
 
 
@@ -59,6 +61,8 @@ def read_node(node: objects.Node, known_slots: Collection[_Count] = (), catalog:
 
 
 def _allocatable(node: objects.Node) -> dict[str, int]:
+    if (count := len(node.status.allocatable)) > MAX_RESOURCES:
+        raise InvalidInput(f"status.allocatable has {count:,} resources, and a node may have {MAX_RESOURCES:,}")
     return {
         sys.intern(name): min(quantity.amount(name, text), MAX_AMOUNT) for name, text in node.status.allocatable.items()
     }

@@ -1,8 +1,12 @@
 """The fields of Kubernetes objects that Moorage reads. The decoder skips all others without building them."""
 
-from msgspec import Raw, Struct, field
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct, field
 
 Quantities = dict[str, str | int | float]
+# All that the API server stores in such a field. Extender bodies and snapshots have not been through it.
+_Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 
 class Wire(Struct, rename="camel", gc=False):
@@ -50,7 +54,7 @@ class NodeSelector(Wire):
 
 
 class PreferredNodes(Wire):
-    weight: int = 0
+    weight: _Int32 = 0
     preference: NodeSelectorTerm = field(default_factory=NodeSelectorTerm)
 
 
@@ -67,7 +71,7 @@ class PodAffinityTerm(Wire):
 
 
 class PreferredPods(Wire):
-    weight: int = 0
+    weight: _Int32 = 0
     pod_affinity_term: PodAffinityTerm = field(default_factory=PodAffinityTerm)
 
 
@@ -92,8 +96,8 @@ class Toleration(Wire):
 class SpreadConstraint(Wire):
     when_unsatisfiable: str = ""
     topology_key: str = ""
-    max_skew: int = 1
-    min_domains: int | None = None
+    max_skew: _Int32 = 1
+    min_domains: _Int32 | None = None
     label_selector: LabelSelector | None = None
     match_label_keys: tuple[str, ...] = ()
     node_affinity_policy: str | None = None
@@ -133,7 +137,7 @@ class PodSpec(Wire):
     init_containers: tuple[Container, ...] = ()
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
-    priority: int = 0
+    priority: _Int32 = 0
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
     restart_policy: str = "Always"

@@ -17,6 +17,7 @@ from moorage.dialects.resources import RESIZE_PENDING, containers, host_ports, n
 from moorage.dialects.rules import read_rules
 from moorage.dialects.vendors import VNPU, Vendor
 from moorage.dialects.xpu import asks as xpu
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.devices import Ask, Grant, Role
 from moorage.model.errors import InvalidInput
 from moorage.model.nodes import MAX_AMOUNT
@@ -97,7 +98,7 @@ def node_name_in(raw: bytes) -> str:
     """The node of a pod that cannot be decoded, if it names one and has not succeeded."""
     try:
         pod = msgspec.json.decode(raw, type=_BarePod)
-    except (msgspec.DecodeError, RecursionError):
+    except MALFORMED:
         return ""
     return "" if pod.status and pod.status.phase == "Succeeded" else pod.spec.node_name
 

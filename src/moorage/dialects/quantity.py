@@ -8,6 +8,8 @@ from functools import lru_cache
 from moorage.model.errors import InvalidInput
 from moorage.model.nodes import CPU
 
+BEYOND_ANY_NODE = 2**63 - 1  # The API server stores even 1e999, which no float can hold.
+
 _FORM = re.compile(
     r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]))?"
 )
@@ -29,11 +31,11 @@ def parse(quantity: str | float) -> Fraction:
 
 @lru_cache(maxsize=4096)
 def amount(resource: str, quantity: str | float) -> int:
-    """In the model's units, rounded up as Kubernetes does."""
+    """In the model's units, rounded up as Kubernetes does, and no more than `BEYOND_ANY_NODE`."""
     try:
         value = parse(quantity)
     except InvalidInput as error:
         raise InvalidInput(f"{resource}: {error}") from None
     if value < 0:
         raise InvalidInput(f"{resource} is negative: {quantity}")
-    return math.ceil(value * 1000 if resource == CPU else value)
+    return min(math.ceil(value * 1000 if resource == CPU else value), BEYOND_ANY_NODE)

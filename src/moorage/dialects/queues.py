@@ -9,6 +9,7 @@ from msgspec import field
 
 from moorage.dialects import objects, quantity
 from moorage.dialects.writes import clipped
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.errors import InvalidInput
 from moorage.model.queues import WHOLE, Allotment, Fault, Queue, QueueStatus, Standing, in_devices
 
@@ -82,7 +83,7 @@ def salvage(name: str, uid: str, raw: bytes, error: str) -> tuple[QueueObject, Q
     """Of one that cannot be decoded. It stays the default of its namespaces, if it can, so that their pods wait."""
     try:
         remains = msgspec.json.decode(raw, type=_Remains)
-    except msgspec.DecodeError:
+    except MALFORMED:
         remains = _Remains(_Metadata(name=name, uid=uid))
     spec = remains.spec
     namespaces = None if spec.namespaces is None else frozenset(spec.namespaces)

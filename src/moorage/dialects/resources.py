@@ -23,12 +23,18 @@ def node_resources(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> dict
     """The pod's peak of each resource, its overhead and its pod slot. Shares of devices are not node resources."""
     running: dict[str, int] = {}
     starting: dict[str, int] = {}
+    statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
+    sized = {status.name: status for status in statuses if status.resources}
+    pending = pod.condition(RESIZE_PENDING) if sized else None
+    infeasible = pending is not None and pending.reason == "Infeasible"
     for container, role in containers(pod.spec):
         wanted = _requests(container.resources, catalog)
         if role is Role.INIT:
             _raise_to(starting, {name: amount + running.get(name, 0) for name, amount in wanted.items()})
             continue
-        for name, amount in _while_resizing(pod, container.name, wanted, catalog).items():
+        if status := sized.get(container.name):
+            wanted = _while_resizing(status, wanted, catalog, infeasible=infeasible)
+        for name, amount in wanted.items():
             running[name] = running.get(name, 0) + amount
     _raise_to(running, starting)
     if pod.spec.resources:
@@ -60,16 +66,15 @@ def _amounts(quantities: objects.Quantities, catalog: Catalog) -> dict[str, int]
     return {name: quantity.amount(name, text) for name, text in quantities.items() if not catalog.sizes_a_share(name)}
 
 
-def _while_resizing(pod: objects.Pod, container: str, wanted: dict[str, int], catalog: Catalog) -> dict[str, int]:
+def _while_resizing(
+    status: objects.ContainerStatus, wanted: dict[str, int], catalog: Catalog, *, infeasible: bool
+) -> dict[str, int]:
     """Until a resize is done, a container holds the larger of its old and new sizes."""
-    for status in (*pod.status.container_statuses, *pod.status.init_container_statuses):
-        if status.name == container and status.resources:
-            held = _amounts(status.resources.requests, catalog)
-            _raise_to(held, _amounts(status.allocated_resources, catalog))
-            pending = pod.condition(RESIZE_PENDING)
-            if pending and pending.reason == "Infeasible":
-                return {name: amount for name, amount in wanted.items() if name not in (CPU, MEMORY)} | held
-            _raise_to(wanted, held)
+    held = _amounts(status.resources.requests if status.resources else {}, catalog)
+    _raise_to(held, _amounts(status.allocated_resources, catalog))
+    if infeasible:
+        return {name: amount for name, amount in wanted.items() if name not in (CPU, MEMORY)} | held
+    _raise_to(wanted, held)
     return wanted
 
 

@@ -7,16 +7,17 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
+from moorage.inputs.yaml_text import BadYaml, Loader, parse_yaml
 from moorage.model.errors import InvalidInput
 
 T = TypeVar("T")
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(Loader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         """Refuses a repeated key, of which PyYAML would silently keep the last."""
         seen = set()
-        for key, _ in node.value:
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise InvalidInput(f"the key {key.value} on line {key.start_mark.line + 1} is given twice")
@@ -42,8 +43,6 @@ def typed(value: object, type: type[T]) -> T:
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
         raise InvalidInput(f"{path.strip('.`') or 'the file'} cannot be read: {problem}") from None
-    except UnicodeError:
-        raise InvalidInput("it has an escape that stands for no character") from None
 
 
 def check_unique(names: Iterable[str], what: str) -> None:
@@ -54,14 +53,9 @@ def check_unique(names: Iterable[str], what: str) -> None:
 
 def _parse(text: str | bytes) -> dict[str, Any]:
     try:
-        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
-    except InvalidInput:
-        raise
-    except yaml.MarkedYAMLError as error:
-        where = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidInput(f"it is not YAML{where}: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise InvalidInput(f"it is not YAML: {' '.join(str(error).split())}") from None
+        documents = [document for document in parse_yaml(text, _Loader) if document is not None]
+    except BadYaml as error:
+        raise InvalidInput(f"it is not YAML{f' on line {error.line}' if error.line else ''}: {error.problem}") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise InvalidInput("it must be one YAML mapping, with a key for each section")
     return {str(key): value for key, value in documents[0].items()}

@@ -1,7 +1,7 @@
 """The bodies that the scheduler sends about a pod."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ SCHEDULER_ERROR = "SchedulerError"
 NUDGE = "moorage.dev/nudge"
 
 _LONGEST_MESSAGE = 1024
+_LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 Body = dict[str, Any]
 
@@ -31,6 +32,11 @@ class Waiting(Struct, frozen=True):
 
 def timestamp(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def moment_of(seconds: float) -> datetime:
+    """Since 1970. A time that was read with an offset may lie beyond the years that can be written."""
+    return datetime.fromtimestamp(min(max(seconds, 0), _LATEST), UTC)
 
 
 def clipped(message: str) -> str:

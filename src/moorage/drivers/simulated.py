@@ -16,6 +16,7 @@ from moorage.dialects import settings
 from moorage.drivers.fleets import ascend, nvidia
 from moorage.drivers.protocol import DriverError, DriverMissing, Instance, Reading, Record, Survey
 from moorage.drivers.simulated_faults import SimulatedFault, checkups_of, signal_of
+from moorage.inputs.files import read_file
 from moorage.model.errors import InvalidInput
 from moorage.model.health import Change, Checkup, Signal
 from moorage.model.partitions import Partition
@@ -44,6 +45,8 @@ def survey_of(description: Description, node: str, made: tuple[Instance, ...] = 
     if description.survey is None and description.machine not in MACHINES:
         raise DriverError(f"the machine {description.machine!r} is unknown. Use one of {', '.join(MACHINES)}")
     survey = description.survey or MACHINES[description.machine](node, description.rack)
+    if survey.links and {len(survey.links), *map(len, survey.links)} != {len(survey.devices)}:
+        raise DriverError("the survey's links must have a row and a column for each device")
     kept = [position for position, found in enumerate(survey.devices) if found.index not in description.lost]
     return replace(
         survey,
@@ -127,7 +130,7 @@ class SimulatedDriver:
         seen = None
         while True:
             with contextlib.suppress(OSError, DriverError):  # It may be half written. A checkup tells what is wrong.
-                if (files := (self._file.read_bytes(), self._cured())) != seen:
+                if (files := (read_file(self._file), self._cured())) != seen:
                     seen, present = files, self._signals(self._parse(files[0]))
                     for gone in known:
                         if gone not in present and gone.change is Change.RAISED:
@@ -170,7 +173,7 @@ class SimulatedDriver:
 
     def _describe(self, call: str) -> Description:
         try:
-            description = self._parse(self._file.read_bytes())
+            description = self._parse(read_file(self._file))
         except OSError as error:
             raise DriverMissing(f"cannot read {self._file}: {error.strerror}") from None
         if description.missing:

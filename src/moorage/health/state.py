@@ -42,6 +42,10 @@ class DeviceState(Stored, kw_only=True):
     first_reset_at: float = 0
     reset_ordered: bool = False
 
+    def __post_init__(self) -> None:
+        # In a damaged file, a key may disagree with its entry.
+        self.entries = {f"{entry.scope}/{entry.code}": entry for entry in self.entries.values()}
+
 
 class Attempt(Stored, kw_only=True):
     request: str

@@ -1,15 +1,8 @@
 """Reading a request's body without letting the sender choose how much memory that takes."""
 
-from array import array
-from itertools import accumulate
-
 from aiohttp import hdrs, web
 
-from moorage.model.errors import InvalidInput
-
-_MIB = 2**20
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # As signed bytes: one level down, or one up.
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+from moorage.inputs.files import size_text
 
 
 async def read_body(request: web.Request, limit_bytes: int) -> bytes:
@@ -31,16 +24,8 @@ async def read_body(request: web.Request, limit_bytes: int) -> bytes:
     return b"".join(chunks)
 
 
-def check_nesting(body: bytes, deepest: int) -> None:
-    """Refuses JSON that is nested too deeply for a decoder's stack. Takes linear time, whatever the bytes are."""
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside_strings = b"".join(unescaped.split(b'"')[::2])
-    if max(accumulate(array("b", outside_strings.translate(_STEPS, _NOT_BRACKETS))), default=0) > deepest:
-        raise InvalidInput(f"The body is nested more deeply than the limit of {deepest} levels.")
-
-
 def _too_large(limit_bytes: int) -> web.HTTPException:
-    limit = f"{limit_bytes} bytes" if limit_bytes % _MIB else f"{limit_bytes // _MIB} MiB"
+    limit = size_text(limit_bytes)
     refusal = web.HTTPRequestEntityTooLarge(limit_bytes, 0, text=f"The body is larger than the limit of {limit}.\n")
     refusal.force_close()  # The rest of the body is still on its way.
     return refusal

@@ -30,7 +30,7 @@ logging.getLogger("aiohttp.server").addFilter(_without_the_request)
 
 def parse_address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
-    if not (host and port.isascii() and port.isdecimal() and int(port) < 2**16):
+    if not (host and port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
         raise InvalidInput(f"{text!r} is not an address to listen on. Write HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}.")
     return host.strip("[]"), int(port)
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from moorage.inputs.files import read_file
 from moorage.kube import exec_plugin
 from moorage.kube.clock import Clock
 from moorage.kube.errors import BadConfig
@@ -142,7 +143,7 @@ class Authenticator:
     def _read(self, setting: str, path: str) -> str:
         where = f"{path}, the {setting} of {self._config.origin}"
         try:
-            text = Path(path).read_bytes().decode("ascii", "ignore")  # Drops a byte order mark.
+            text = read_file(Path(path), pipe=True).decode("ascii", "ignore")  # Drops a byte order mark.
         except OSError as error:
             raise BadConfig(f"cannot read {where}: {error.strerror}.") from error
         if not text.strip():

@@ -1,22 +1,20 @@
 """The API server's JSON as typed objects, read so that one bad object spoils nothing around it."""
 
 import functools
-import re
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
 
+from moorage.inputs.json_text import MALFORMED, pruned
 from moorage.kube.errors import ApiError, KubeError, api_error
 from moorage.kube.resources import Ref
 
 T = TypeVar("T")
 
-_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError)
+
 _LONGEST_QUOTE = 200
-_DEEPEST = 100
-_STRING_OR_BRACKET = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
 
 
 class Metadata(Struct, frozen=True, rename="camel"):
@@ -92,13 +90,13 @@ class Reader(Generic[T]):
     def item(self, raw: bytes | Raw) -> T | Unreadable:
         try:
             return _parse(self._object, raw)
-        except _MALFORMED as error:
+        except MALFORMED as error:
             return Unreadable(_metadata(raw), bytes(raw), str(error))
 
     def page(self, body: bytes) -> Page[T]:
         try:
             page = _parse(self._list, body)
-        except _MALFORMED:
+        except MALFORMED:
             raw = _decode(_RAW_LIST, body, "a list")
             page = _List(raw.metadata, [self.item(item) for item in raw.items or ()])
         return Page(page.items or [], page.metadata.resource_version, page.metadata.continue_token)
@@ -107,7 +105,7 @@ class Reader(Generic[T]):
         """Read one line of a watch. An ERROR event is raised."""
         try:
             event = _parse(self._event, line)
-        except _MALFORMED as error:
+        except MALFORMED as error:
             problem = str(error).replace("`$.object", "`$")
         else:
             if event.type not in ("BOOKMARK", "ERROR"):
@@ -135,7 +133,7 @@ def failure(status: int, body: bytes) -> ApiError:
     """The error for a failed answer, which may come from a proxy and so need not be a Status."""
     try:
         answer = _STATUS.decode(body)
-    except _MALFORMED:
+    except MALFORMED:
         reason = next((known.phrase for known in HTTPStatus if known == status), "")
         return api_error(status, reason, _excerpt(body))
     return api_error(status, answer.reason, answer.message)
@@ -148,7 +146,7 @@ def _metadata(raw: bytes | Raw) -> Metadata:
 def _decode(decoder: msgspec.json.Decoder[T], raw: bytes | Raw, expected: str) -> T:
     try:
         return _parse(decoder, raw)
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise KubeError(
             f"expected {expected} from the API server, but got {_excerpt(bytes(raw))!r} ({error}). "
             "Check that the address is that of a Kubernetes API server."
@@ -160,23 +158,7 @@ def _parse(decoder: msgspec.json.Decoder[T], raw: bytes | Raw) -> T:
         return decoder.decode(raw)
     except RecursionError:
         # The server stores JSON far deeper than Python can even skip, as in any pod's managedFields.
-        return decoder.decode(_pruned(bytes(raw)))
-
-
-def _pruned(raw: bytes) -> bytes:
-    """The same JSON, with null for whatever lies deeper than any schema goes."""
-    kept: list[bytes] = []
-    depth = resume = 0
-    for token in _STRING_OR_BRACKET.finditer(raw):
-        if token[0] in (b"{", b"["):
-            depth += 1
-            if depth == _DEEPEST:
-                kept += (raw[resume : token.start()], b"null")
-        elif token[0] in (b"}", b"]"):
-            if depth == _DEEPEST:
-                resume = token.end()
-            depth -= 1
-    return b"".join(kept) + (raw[resume:] if depth < _DEEPEST else b"")
+        return decoder.decode(pruned(bytes(raw)))
 
 
 def _excerpt(body: bytes) -> str:

@@ -1,6 +1,6 @@
 """What can go wrong between a client and the API server."""
 
-from moorage.model.errors import MoorageError
+from moorage.model.errors import MoorageError, shortened
 
 
 class KubeError(MoorageError):
@@ -29,7 +29,7 @@ class ApiError(KubeError):
         self.message = message
 
     def __str__(self) -> str:
-        text = f"the API server answered {self.status} {self.reason}".rstrip() + f": {self.message}"
+        text = f"the API server answered {self.status} {self.reason}".rstrip() + f": {shortened(self.message)}"
         if self.status == 401:
             return f"{text.rstrip('.')}. Log in to the cluster again, or renew the credentials in the kubeconfig."
         return text

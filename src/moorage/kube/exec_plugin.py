@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from moorage.inputs.json_text import MALFORMED
 from moorage.kube.clock import Clock
 from moorage.kube.errors import BadConfig
 from moorage.kube.kubeconfig import Cluster, Plugin
@@ -37,7 +38,7 @@ async def run(plugin: Plugin, cluster: Cluster, authority: str, clock: Clock) ->
     output = await _output(plugin, cluster, authority, clock)
     try:
         credentials = msgspec.json.decode(output, type=_Output).status
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except MALFORMED as error:
         raise BadConfig(f"the credential plugin {plugin.command} printed no ExecCredential: {error}.") from error
     if not credentials.token and not credentials.client_certificate_data:
         raise BadConfig(f"the credential plugin {plugin.command} gave neither a token nor a certificate.")

@@ -1,19 +1,21 @@
 """Finds the cluster and the user, from kubeconfig files or from the pod's service account."""
 
 import ipaddress
-import json
 import os
 import urllib.request
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
-import yaml
 from msgspec import Struct, field
 from msgspec.structs import replace
 from yarl import URL
 
+from moorage.inputs.files import read_file
+from moorage.inputs.json_text import parse_json
+from moorage.inputs.yaml_text import parse_yaml
 from moorage.kube.errors import BadConfig
+from moorage.model.errors import InvalidInput
 
 T = TypeVar("T")
 
@@ -138,26 +140,23 @@ def _in_cluster() -> Config:
 
 def _read(path: Path) -> _File:
     try:
-        content = path.expanduser().read_bytes()
+        content = read_file(path.expanduser(), pipe=True)
     except OSError as error:
         raise BadConfig(f"cannot read the kubeconfig {path}: {error.strerror}.") from error
     except RuntimeError as error:
         raise BadConfig(f"cannot read the kubeconfig {path}: there is no such home directory.") from error
     try:
-        document = json.loads(content)  # First, because YAML forbids the tabs that JSON allows.
-    except ValueError:
+        document = parse_json(content)  # First, because YAML forbids the tabs that JSON allows.
+    except InvalidInput:
         document = _parse_yaml(content, path)
     return _convert(_without_nulls(document or {}), _File, f"the kubeconfig {path}")
 
 
 def _parse_yaml(content: bytes, path: Path) -> Any:
     try:
-        return next(yaml.safe_load_all(content), None)
-    except (yaml.YAMLError, ValueError) as error:
-        cause = str(error).splitlines()[0]  # The rest quotes the file, which holds secrets.
-        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-            cause = f"line {error.problem_mark.line + 1}: {error.problem}"
-        raise BadConfig(f"the kubeconfig {path} is neither YAML nor JSON: {cause}.") from None
+        return next(parse_yaml(content), None)
+    except InvalidInput as error:
+        raise BadConfig(f"the kubeconfig {path} is neither YAML nor JSON: {error}.") from None
 
 
 def _without_nulls(value: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gzip
 import http.client
+import io
 import json
 import random
 import re
@@ -18,6 +19,8 @@ from http import HTTPStatus
 from moorage.launch.errors import BadSettings, NoAnswer
 from moorage.launch.settings import Settings
 
+LARGEST_ANSWER_BYTES = 64 * 2**20  # Four times the rank table of 8,192 pods with 16 chips each.
+_LARGEST_TOKEN_BYTES = 2**16
 _PATIENCE_SECONDS = 10
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 3  # Check-ins are the heartbeat, and a new assembler does not wait for long.
@@ -90,11 +93,11 @@ class Client:
                 "POST" if body else "GET", self._settings.assembler.path.rstrip("/") + path, body, headers
             )
             response = connection.getresponse()
-            answer = response.read()
+            answer = _read_all(response)
         if abandoned.is_set():
             raise NoAnswer("the request was abandoned")
         if response.getheader("Content-Encoding") == "gzip":
-            answer = gzip.decompress(answer)
+            answer = _read_all(gzip.GzipFile(fileobj=io.BytesIO(answer)))
         if response.status != HTTPStatus.OK:
             raise NoAnswer(f"the assembler answered {response.status}: {_complaint(answer) or response.reason}")
         return answer
@@ -127,16 +130,29 @@ class Client:
     def _token(self) -> str:
         path = self._settings.token_file
         try:
-            token = path.read_bytes().strip()  # The kubelet replaces it before it expires.
+            with path.open("rb") as file:  # The kubelet replaces it before it expires.
+                token = file.read(_LARGEST_TOKEN_BYTES + 1)
         except OSError as error:
             raise NoAnswer(f"cannot read the token {path}: {error.strerror}") from None
-        if not _TOKEN.fullmatch(token):
+        if len(token) > _LARGEST_TOKEN_BYTES or not _TOKEN.fullmatch(token := token.strip()):
             raise NoAnswer(f"{path} does not hold a token")
         return token.decode()
+
+
+def _read_all(stream: io.BufferedIOBase) -> bytes:
+    answer = bytearray()
+    while chunk := stream.read(2**16):
+        answer += chunk
+        if len(answer) > LARGEST_ANSWER_BYTES:
+            raise NoAnswer(f"the assembler's answer is larger than the limit of {LARGEST_ANSWER_BYTES // 2**20} MiB")
+    # Unlike a read of the whole, a read of a part does not mind that the connection ended early.
+    if missing := getattr(stream, "length", 0):
+        raise http.client.IncompleteRead(bytes(answer), missing)
+    return bytes(answer)
 
 
 def _complaint(answer: bytes) -> str:
     try:
         return str(json.loads(answer)["error"])
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, RecursionError, TypeError, ValueError):
         return ""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from moorage.launch.errors import CannotStart
 from moorage.launch.protocol import Process
 
-_REFERENCE = re.compile(r"(\$+)\(([^$()]+)\)")
+_REFERENCE = re.compile(r"(?<!\$)(\$+)\(([^$()]+)\)")
 
 
 @dataclass(frozen=True)

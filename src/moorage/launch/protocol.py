@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from moorage.launch.errors import NoAnswer
 
 VERSION = 1
+LONGEST_HOLD_SECONDS = 86400  # A socket refuses a timeout of any length.
 _T = TypeVar("_T")
 
 
@@ -98,11 +99,11 @@ def read_order(body: bytes) -> Order:
             message=_typed(fields.get("message", ""), str),
             start=None if fields.get("start") is None else _start(_typed(fields["start"], dict)),
             success=_typed(fields.get("success", False), bool),
-            hold_seconds=hold_seconds,
+            hold_seconds=min(hold_seconds, LONGEST_HOLD_SECONDS),
         )
     except KeyError as error:
         raise NoAnswer(f"the assembler's order lacks {error}") from None
-    except (TypeError, ValueError) as error:
+    except (OverflowError, RecursionError, TypeError, ValueError) as error:
         raise NoAnswer(f"cannot read the assembler's order: {error}") from None
 
 

@@ -26,7 +26,7 @@ def fetch_attempts(settings: Settings, run: str, over: threading.Event) -> Itera
             try:
                 table = client.request(f"/v1/rank-table?{urlencode({'run': run})}", None, abandoned=over)
                 json.loads(table)
-            except ValueError:
+            except (RecursionError, ValueError):
                 yield NoAnswer("the assembler's rank table is not JSON")
             except NoAnswer as error:
                 yield error

@@ -52,7 +52,7 @@ class Requirement(Struct, frozen=True):
 
 def _integer(text: str) -> int | None:
     digits = text.removeprefix("-")
-    return int(text) if digits.isascii() and digits.isdecimal() else None
+    return int(text) if digits.isascii() and digits.isdecimal() and len(digits) < 64 else None
 
 
 class Taint(Struct, frozen=True):

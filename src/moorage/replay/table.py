@@ -7,12 +7,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 
+from moorage.inputs.files import LARGEST_TRACE_BYTES, read_file
 from moorage.model.errors import InvalidInput
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_LINES = 100
+MOST_LINES = 20_000_000
+MOST_LINES_IN_ROW = 100  # Or each of many stray quotes could start a search to the end of the file.
 _ARCHIVE_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # xlsx and zip, xls, gzip.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?([eE][+-]?[0-9]{1,3})?")
@@ -63,7 +67,9 @@ def quoted(text: str) -> str:
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
     """Yield the rows below the header, with only the named columns. Blank rows and repeated headers are left out."""
-    lines = io.StringIO(_read_text(path), newline=None).readlines()
+    lines = list(islice(io.StringIO(_read_text(path), newline=None), MOST_LINES + 1))
+    if len(lines) > MOST_LINES:
+        raise InvalidInput(f"{path} has more than the limit of {MOST_LINES:,} lines. Replay a part of it")
     header_line, separator, header = _find_header(path, lines, required)
     for column in (*required, *optional):
         if header.count(column) > 1:
@@ -94,7 +100,7 @@ def _fault_in(cells: Mapping[str, str]) -> str:
 
 def _read_text(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        data = read_file(path, limit_bytes=LARGEST_TRACE_BYTES, pipe=True)
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}") from error
     if data.startswith(_ARCHIVE_MAGIC):
@@ -140,7 +146,7 @@ def _column_name(text: str) -> str:
 def _records(lines: Sequence[str], start: int, separator: str) -> Iterator[tuple[int, list[str], str]]:
     """Yield each record's first line number, fields and fault. A stray quote spoils its own line and no other."""
     while start < len(lines):
-        rest = map(lines.__getitem__, range(start, len(lines)))
+        rest = map(lines.__getitem__, range(start, min(len(lines), start + MOST_LINES_IN_ROW)))
         reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
         try:
             fields, fault, length = next(reader), "", reader.line_num

@@ -8,6 +8,7 @@ from msgspec import Struct
 from moorage.dialects import health, native, objects
 from moorage.dialects.vendors import NVIDIA
 from moorage.drivers.simulated_faults import SimulatedFault
+from moorage.inputs.json_text import MALFORMED
 from moorage.kube.client import Client
 from moorage.kube.errors import Conflict, KubeError, NotFound
 from moorage.kube.resources import NODES
@@ -41,7 +42,7 @@ class Injection(Struct, frozen=True, kw_only=True):
 def read_faults(text: str) -> tuple[SimulatedFault, ...]:
     try:
         return msgspec.json.decode(text or "[]", type=tuple[SimulatedFault, ...])
-    except (msgspec.DecodeError, RecursionError) as error:
+    except MALFORMED as error:
         raise InvalidInput(f"annotation {FAULTS} is garbled ({error})") from None
 
 

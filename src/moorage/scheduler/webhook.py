@@ -15,8 +15,9 @@ from moorage.dialects.admission.configuration import PATH
 from moorage.dialects.admission.launcher import Launcher
 from moorage.dialects.admission.review import new_pod, read_review, write_answer
 from moorage.dialects.catalog import Catalog
-from moorage.http.bodies import check_nesting, read_body
+from moorage.http.bodies import read_body
 from moorage.http.guard import Denied, Guard, certificate_holder
+from moorage.inputs.files import read_file
 from moorage.kube.reviews import ResourceRight
 from moorage.launch.errors import BadSettings
 from moorage.launch.settings import assembler_url
@@ -26,7 +27,6 @@ log = logging.getLogger(__name__)
 
 # The API server takes a pod of up to 3 MiB, and its defaults and managed fields add to that.
 BODY_LIMIT_BYTES = 8 * 2**20
-DEEPEST = 100
 
 _READ_QUOTAS = ResourceRight("list", "resourcequotas")
 
@@ -73,7 +73,7 @@ class LauncherSource:
 
 def _read_ca(path: Path, *, checked: str | None = None) -> str:
     try:
-        text = path.read_text(encoding="ascii", errors="ignore")  # Bundles have comments in any language.
+        text = read_file(path).decode("ascii", "ignore")  # Bundles have comments in any language.
         if "PRIVATE KEY-----" in text:
             raise InvalidInput(f"{path} holds a private key, which must not be published. Give the certificate alone.")
         if text != checked:
@@ -111,7 +111,6 @@ def webhook_app(
             return denied.response()
         body = await read_body(request, BODY_LIMIT_BYTES)
         try:
-            check_nesting(body, DEEPEST)
             review = read_review(body)
             draft = new_pod(review)
         except InvalidInput as error:

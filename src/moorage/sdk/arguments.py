@@ -13,7 +13,8 @@ from moorage.dialects import objects
 from moorage.dialects.bundles import NODE_ID_LABEL_KEY, is_dns_name, is_label_key, read_bundle
 from moorage.dialects.gang_objects import check_tolerations
 from moorage.dialects.writes import Body
-from moorage.model.errors import InvalidInput
+from moorage.inputs.json_text import MALFORMED
+from moorage.model.errors import InvalidInput, shortened
 from moorage.model.gangs import MAX_GANG_SIZE, NODE_LEVEL, Level, Strategy, topology_of
 from moorage.sdk.records import UNNAMED_PREFIX
 
@@ -39,7 +40,7 @@ def group_spec(
         if tolerations is not None:
             spec["tolerations"] = _tolerations(tolerations)
     except InvalidInput as error:
-        raise ValueError(str(error)) from None
+        raise _mistake(str(error)) from None
     if repair_seconds is not None:
         spec["repairSeconds"] = seconds(repair_seconds, "repair_seconds")
         if spec["repairSeconds"] == math.inf:
@@ -49,14 +50,14 @@ def group_spec(
 
 def is_detached(lifetime: object) -> bool:
     if lifetime not in (None, "detached"):
-        raise ValueError(f"lifetime is {lifetime!r}. Use None or 'detached'.")
+        raise _mistake(f"lifetime is {lifetime!r}. Use None or 'detached'.")
     return lifetime is not None
 
 
 def seconds(value: object, field: str) -> float:
     number = _number(value)
     if number is None or not number >= 0:
-        raise ValueError(f"{field} is {value!r}. Use a number of seconds, 0 or more.")
+        raise _mistake(f"{field} is {value!r}. Use a number of seconds, 0 or more.")
     return number
 
 
@@ -64,19 +65,28 @@ def check_namespace(namespace: object) -> None:
     if namespace is not None and not (
         isinstance(namespace, str) and _is_short_name(namespace) and "." not in namespace
     ):
-        raise ValueError(f"namespace is {namespace!r}, which no Kubernetes namespace can be called.")
+        raise _mistake(f"namespace is {namespace!r}, which no Kubernetes namespace can be called.")
 
 
 def object_name(name: object) -> str:
     """The group's own name where a label can hold it, since pods join by that. An unnamed group gets a new one."""
-    if not isinstance(name, str):
-        raise ValueError(f"name is {name!r}. Use a string.")
+    if not isinstance(name, str) or not _is_unicode(name):
+        raise _mistake(f"name is {name!r}. Use a string.")
     if not name:
         return UNNAMED_PREFIX + secrets.token_hex(16)
     if _is_short_name(name):
         return str(name)
     stem = "-".join(re.findall("[a-z0-9]+", name.lower()))[:40].rstrip("-") or "pg"
     return f"{stem}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def _mistake(message: str) -> ValueError:
+    return ValueError(shortened(message))
+
+
+def _is_unicode(text: str) -> bool:
+    """A lone surrogate, as in a file's name that was not UTF-8, cannot be sent."""
+    return not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 def _is_short_name(text: str) -> bool:
@@ -164,7 +174,8 @@ def _strategy(value: object, field: str) -> Strategy:
 def _tolerations(tolerations: object) -> list[dict[str, str]]:
     try:
         written = msgspec.convert(tolerations, list[dict[str, str]])
-    except msgspec.ValidationError as error:
+        msgspec.json.encode(written)
+    except MALFORMED as error:
         raise InvalidInput(f"tolerations must be a list of dicts of strings, as in a pod: {error}.") from None
     for index, toleration in enumerate(written):
         if unknown := toleration.keys() - _TOLERATION_FIELDS:

@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 
 from moorage.dialects.ascend import RenamableType
 from moorage.dialects.settings import check_unique
+from moorage.inputs.files import read_file
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.errors import InvalidInput
 
 DRIVER = "/usr/local/Ascend/driver"
@@ -56,7 +58,7 @@ def custom_names(settings: AscendSettings) -> dict[str, CustomName]:
 
 def _read(path: str) -> list[CustomName]:
     try:
-        entries = msgspec.json.decode(Path(path).read_bytes(), type=list[_FileEntry])
+        entries = msgspec.json.decode(read_file(Path(path)), type=list[_FileEntry])
         fields = [
             {
                 "type": entry.resource_type,
@@ -68,5 +70,5 @@ def _read(path: str) -> list[CustomName]:
             if entry != _FileEntry()  # The file that Ascend ships has one blank entry.
         ]
         return msgspec.convert(fields, list[CustomName])
-    except (OSError, msgspec.DecodeError) as error:
+    except (OSError, *MALFORMED) as error:
         raise InvalidInput(f"ascend.customNamesFile {path} cannot be read: {error}") from None

@@ -13,6 +13,8 @@ from msgspec import Meta, Struct, field
 
 from moorage.agent.handoff.route import Promise, is_ticket
 from moorage.agent.kubelet import wire
+from moorage.inputs.files import read_file
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.errors import InvalidInput
 
 CHECKPOINT = "kubelet_internal_checkpoint"
@@ -52,10 +54,10 @@ def ticket_variable(resource: str) -> str:
 
 def read_checkpoint(path: Path) -> list[Entry]:
     try:
-        checkpoint = msgspec.json.decode(path.read_bytes(), type=_Checkpoint)
+        checkpoint = msgspec.json.decode(read_file(path), type=_Checkpoint)
     except OSError as error:
         raise InvalidInput(f"the kubelet's checkpoint {path} cannot be read: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except MALFORMED as error:
         raise InvalidInput(f"the kubelet's checkpoint {path} has an unknown shape: {error}") from error
     return [_entry(raw) for raw in checkpoint.data.entries or ()]
 

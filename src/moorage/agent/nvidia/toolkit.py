@@ -1,6 +1,5 @@
 """Reads what every GPU container needs from the CDI spec that NVIDIA's container toolkit generates."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -8,10 +7,12 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 import msgspec
-import yaml
 from msgspec import Meta, Struct
 
 from moorage.agent.outfits import DeviceNode, Hook, Mount, Outfit
+from moorage.inputs.files import read_file
+from moorage.inputs.json_text import parse_json
+from moorage.inputs.yaml_text import parse_yaml
 from moorage.model.errors import InvalidInput
 
 _KIND = "nvidia.com/gpu"
@@ -99,16 +100,16 @@ def read_spec(path: Path) -> Outfit | None:
     """The edits that all of its devices share. None for a spec of another kind."""
     text = b""
     try:
-        text = path.read_bytes()
+        text = read_file(path)
         document = _parse(text, path.suffix)
         if not isinstance(document, dict) or "kind" not in document:
-            raise ValueError("it has no kind")
+            raise InvalidInput("it has no kind")
         if document["kind"] != _KIND:
             return None
         edits = msgspec.convert(document, _Spec).container_edits
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, RecursionError, yaml.YAMLError, msgspec.ValidationError) as error:
+    except (OSError, InvalidInput, msgspec.ValidationError) as error:
         if not (path.stem == "nvidia" or _NAMES_KIND.search(text)):
             return None  # Another vendor's broken file is no reason to stop.
         cause = " ".join(str(error).split())
@@ -142,7 +143,7 @@ def without_hooks(common: Outfit) -> Outfit:
 
 
 def _parse(text: bytes, suffix: str) -> Any:
-    return json.loads(text) if suffix == ".json" else yaml.safe_load(text)
+    return parse_json(text) if suffix == ".json" else next(parse_yaml(text), None)
 
 
 def _outcome(path: Path) -> Outfit | str | None:

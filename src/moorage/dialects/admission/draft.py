@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from moorage.dialects import limits, objects
+from moorage.dialects.fields import decode_field
 
 Patch = list[dict[str, Any]]
 
@@ -48,6 +49,8 @@ class ContainerDraft:
         self._path, self._patch = path, patch
         self._resources = container.resources or objects.Resources()
         self._env = rest.env or []
+        # Of several entries with one name, the container sees the last.
+        self._last_entries = {variable.name: index for index, variable in enumerate(self._env)}
 
     @property
     def amounts(self) -> objects.Quantities:
@@ -71,10 +74,10 @@ class ContainerDraft:
 
     def _set_entry(self, entry: dict[str, Any]) -> None:
         variable = msgspec.convert(entry, limits.Variable)
-        # Of several entries with one name, the container sees the last.
-        last = max((index for index, other in enumerate(self._env) if other.name == variable.name), default=None)
+        last = self._last_entries.get(variable.name)
         if last is None:
             self._patch.append(_add(f"{self._path}/env/-", entry) if self._env else _add(f"{self._path}/env", [entry]))
+            self._last_entries[variable.name] = len(self._env)
             self._env.append(variable)
         elif self._env[last] != variable:
             self._patch.append({"op": "replace", "path": f"{self._path}/env/{last}", "value": entry})
@@ -101,7 +104,7 @@ class Draft:
 
     def rewritten(self, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -> "Draft":
         """A draft whose patch starts with the fields of the spec that `rewrite` changes. It goes before any edit."""
-        before = msgspec.json.decode(self._raw)
+        before = decode_field(self._raw, dict[str, Any], "pod") or {}
         after = rewrite(before)
         draft = Draft(msgspec.json.encode(after))
         draft.pod.metadata = self.pod.metadata

@@ -9,6 +9,7 @@ import msgspec
 from moorage.dialects import objects
 from moorage.dialects.admission.admit import Verdict
 from moorage.dialects.admission.draft import Draft
+from moorage.inputs.json_text import DEEPEST, MALFORMED, is_too_deep
 from moorage.model.errors import InvalidInput
 
 
@@ -32,9 +33,11 @@ class Review(objects.Wire):
 
 
 def read_review(body: bytes) -> Review:
+    if is_too_deep(body):
+        raise InvalidInput(f"The body is nested more deeply than the limit of {DEEPEST} levels.")
     try:
         return msgspec.json.decode(body, type=Review)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except MALFORMED as error:
         raise InvalidInput(f"The body is not an AdmissionReview of version v1 or v1beta1: {error}") from None
 
 
@@ -45,7 +48,7 @@ def new_pod(review: Review) -> Draft | None:
         return None
     try:
         draft = Draft(request.object)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except MALFORMED as error:
         raise InvalidInput(f"The review's request.object is not a pod: {error}") from None
     draft.pod.metadata.namespace = request.namespace or draft.pod.metadata.namespace
     return draft

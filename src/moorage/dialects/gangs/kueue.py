@@ -12,6 +12,7 @@ from moorage.dialects import objects
 from moorage.dialects.gangs.claims import Claim
 from moorage.dialects.gangs.owners import Owners
 from moorage.dialects.gangs.values import CACHED, derived_name, marked, quoted, read_level_key, read_size
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import MAX_GANG_SIZE, Level, Strategy
 
@@ -83,7 +84,7 @@ def _read_levels(texts: tuple[str | None, ...], job_size: int) -> tuple[Level, .
 def _nested_slices(text: str) -> list[Level]:
     try:
         constraints = _CONSTRAINTS.decode(text)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+    except MALFORMED as error:
         raise InvalidInput(
             f"annotation {SLICE_CONSTRAINTS} is garbled ({error}). "
             'Use a JSON list of 1 to 3 entries such as {"topology": "LABEL", "size": 4}.'

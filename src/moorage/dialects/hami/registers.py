@@ -14,6 +14,7 @@ from moorage.dialects.amounts import comma_list
 from moorage.dialects.hami import keys
 from moorage.dialects.vendors import Chip, Vendor
 from moorage.dialects.wiring import Scores, Seat, wirings_of
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES, Device
 from moorage.model.errors import InvalidInput
 from moorage.model.partitions import Partitioning, Profile, Span
@@ -88,7 +89,7 @@ def decode(text: str | bytes, type: type[T]) -> list[T]:
     """A JSON list, which Go writes as null when it is empty."""
     try:
         return _decoder(type).decode(text) or []  # type: ignore[arg-type]  # A class is hashable.
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+    except MALFORMED as error:
         raise InvalidInput(f"is garbled ({error})") from None
 
 

@@ -14,6 +14,7 @@ from moorage.dialects.gangs.topologies import read_topology
 from moorage.dialects.gangs.values import derived_name, marked, quoted, whole_number
 from moorage.dialects.instances import keys
 from moorage.dialects.vendors import ASCEND_310P, ASCEND_910, ASCEND_950, VNPU, is_ascend
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.devices import Kind
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import NODE_LEVEL
@@ -96,7 +97,7 @@ def _chips(metadata: objects.Metadata) -> tuple[Chip, ...]:
     for text in (text for text in metadata.annotations.values() if '"pod_name"' in text):
         try:
             listed = msgspec.json.decode(text, type=_Configuration)
-        except (msgspec.DecodeError, RecursionError):
+        except MALFORMED:
             continue
         if listed.pod_name == metadata.name:
             return tuple(

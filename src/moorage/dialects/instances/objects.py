@@ -1,7 +1,7 @@
 """The Instance object: its spec, and the status from which any assembler can carry on."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec import Meta, Raw, field
 from moorage.dialects import objects
 from moorage.dialects.fields import decode_field
 from moorage.dialects.gangs.values import is_label_key, quoted
-from moorage.dialects.writes import Body, clipped
+from moorage.dialects.writes import Body, clipped, moment_of
 from moorage.model.errors import InvalidInput
 from moorage.model.instances import InstanceSpec, InstanceStatus, Phase, Seat, check_sizes
 
@@ -18,7 +18,7 @@ API_VERSION = "moorage.dev/v1alpha1"
 KIND = "Instance"
 STATUS_VERSION = 1
 
-_LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+
 _Count = Annotated[int, Meta(ge=0)]
 _Time = Annotated[datetime, Meta(tz=True)]
 
@@ -129,7 +129,7 @@ def _snake_keys(written: dict[str, Any]) -> dict[str, Any]:
 
 
 def _moment(seconds: float) -> datetime | None:
-    return datetime.fromtimestamp(min(seconds, _LATEST), UTC) if seconds else None
+    return moment_of(seconds) if seconds else None
 
 
 def _read_seat(text: str, rank: int) -> Seat:

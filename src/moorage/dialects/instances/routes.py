@@ -10,6 +10,7 @@ from moorage.assembly.assignments import Assignment
 from moorage.dialects import objects
 from moorage.dialects.instances import keys
 from moorage.dialects.writes import Body, timestamp
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.instances import InstanceSpec, Role
 
 RECORD = "moorage.dev/routing"  # An annotation: the keys that the assembler added, and so must take away.
@@ -79,6 +80,6 @@ def _ours(present: Mapping[str, str], wanted: Mapping[str, str], added: tuple[st
 def _read_record(metadata: objects.Metadata) -> _Record:
     try:
         record = msgspec.json.decode(metadata.annotations.get(RECORD, "{}"), type=_Record)
-    except (msgspec.DecodeError, RecursionError):
+    except MALFORMED:
         return _Record()
     return record if record.version == _VERSION else _Record()

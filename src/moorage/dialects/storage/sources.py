@@ -6,6 +6,7 @@ import msgspec
 from msgspec import field
 
 from moorage.dialects import objects
+from moorage.inputs.json_text import MALFORMED
 from moorage.model.storage import ClaimMount, DiskMount, Mounts
 from moorage.model.volumes import Volume
 
@@ -94,7 +95,7 @@ def read_mounts(pod: objects.Pod) -> Mounts | None:
     for raw in placed:
         try:
             volumes.append(msgspec.json.decode(msgspec.json.encode(raw), type=_PodVolume))
-        except msgspec.DecodeError as error:
+        except MALFORMED as error:
             problem = f"spec.volumes cannot be read: {error}"
     for volume in volumes:
         if volume.ephemeral:

@@ -7,6 +7,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from moorage.inputs.files import read_file
+from moorage.inputs.json_text import MALFORMED
+
 log = logging.getLogger(__name__)
 
 
@@ -30,11 +33,11 @@ class Baselines:
         self._path, self._stored = path, _Stored(boot)
         self._written, self._complained = b"", False
         try:
-            if path and (stored := msgspec.json.decode(path.read_bytes(), type=_Stored)).boot == boot:
+            if path and (stored := msgspec.json.decode(read_file(path), type=_Stored)).boot == boot:
                 self._stored = stored
         except FileNotFoundError:
             pass
-        except (OSError, ValueError, msgspec.DecodeError) as error:
+        except (OSError, *MALFORMED) as error:
             log.warning("%s cannot be read, so NVLinks that are down now pass for unused: %s", path, error)
 
     def of(self, gpu: str) -> Baseline:

@@ -1,6 +1,5 @@
 """A cluster's objects at one moment: listed from it, or read from a file. docs/replay.md describes the format."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
@@ -8,12 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-import yaml
 from msgspec import Meta, Struct
 
 from moorage.dialects import objects
 from moorage.dialects.disruption import seconds_of
 from moorage.dialects.pods import node_name_in
+from moorage.inputs.files import LARGEST_FILE_BYTES, LARGEST_TRACE_BYTES, read_file
+from moorage.inputs.json_text import parse_json
+from moorage.inputs.yaml_text import parse_yaml
 from moorage.kube.client import Client
 from moorage.kube.clock import SystemClock
 from moorage.kube.errors import ApiError
@@ -28,6 +29,7 @@ from moorage.scheduler.settings import Settings
 
 _VERSION = 1
 _FORBIDDEN = 403
+_LATEST = datetime(3000, 1, 1, tzinfo=UTC).timestamp()  # A simulation needs dates after its start.
 _HOW_TO_MAKE = "Make one with `moorage snapshot`, or `kubectl get nodes,pods -A -o json`"
 
 
@@ -45,6 +47,10 @@ class Capture(Struct, frozen=True, kw_only=True, rename="camel"):
     taken_at: Annotated[datetime, Meta(tz=True)]
     objects: dict[str, list[Any]]  # By resource. One that is not installed has no entry.
     unreadable: list[Casualty] = []
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.taken_at.timestamp() <= _LATEST:
+            raise ValueError("takenAt must be from 1970 to 2999")
 
 
 async def capture_cluster(client: Client, settings: Settings, warn: Callable[[str], None]) -> Capture:
@@ -75,9 +81,10 @@ async def capture_cluster(client: Client, settings: Settings, warn: Callable[[st
 
 
 def read_capture(path: Path) -> Capture:
+    contents = _contents(path, LARGEST_TRACE_BYTES)
     try:
-        document = json.loads(_contents(path))  # Unlike msgspec, it knows the UTF-16 that PowerShell writes.
-    except (ValueError, RecursionError) as error:
+        document = parse_json(contents, prune=True)  # One object's depth must not spoil the others.
+    except InvalidInput as error:
         raise InvalidInput(f"{path} is not JSON ({error}). {_HOW_TO_MAKE}") from None
     if isinstance(document, dict) and isinstance(document.get("items"), list):
         listed = _by_resource(path, [document])
@@ -94,10 +101,11 @@ def read_capture(path: Path) -> Capture:
 
 def read_queues(path: Path) -> list[Any]:
     """The Queues in a file of YAML or JSON manifests. Other kinds are passed over."""
+    contents = _contents(path, LARGEST_FILE_BYTES)
     try:
-        documents = [document for document in yaml.safe_load_all(_contents(path)) if document is not None]
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"{path} is not YAML: {' '.join(str(error).split())}") from None
+        documents = [document for document in parse_yaml(contents) if document is not None]
+    except InvalidInput as error:
+        raise InvalidInput(f"{path} is not YAML: {error}") from None
     if not (queues := _by_resource(path, documents).get(str(QUEUES))):
         raise InvalidInput(
             f"{path} has no object with the kind Queue and the apiVersion {QUEUES.group}/{QUEUES.version}"
@@ -105,9 +113,9 @@ def read_queues(path: Path) -> list[Any]:
     return queues
 
 
-def _contents(path: Path) -> bytes:
+def _contents(path: Path, limit_bytes: int) -> bytes:
     try:
-        return path.read_bytes()
+        return read_file(path, limit_bytes=limit_bytes, pipe=True)
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}") from error
 
@@ -139,4 +147,4 @@ def _latest_moment(listed: dict[str, list[Any]]) -> datetime:
     """kubectl does not say when it listed, so the youngest object stands in."""
     stamps = (item["metadata"].get("creationTimestamp") for items in listed.values() for item in items)
     moments = (seconds_of(stamp) for stamp in stamps if isinstance(stamp, str))
-    return datetime.fromtimestamp(max(filter(None, moments), default=0), UTC)
+    return datetime.fromtimestamp(max((at for at in moments if at and 0 < at <= _LATEST), default=0), UTC)

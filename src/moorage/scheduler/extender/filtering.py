@@ -24,6 +24,11 @@ from moorage.scheduler.queues.register import Register
 
 _NODES_PER_STEP = 64
 _SCORES_SHOWN = 10
+MAX_SIMULATED_DEVICES = 1_000_000  # A node of a few bytes can count a thousand.
+
+
+class _Named(Struct):
+    metadata: objects.Named
 
 
 class Choice(Struct, frozen=True):
@@ -84,12 +89,11 @@ def lacking_resources(ledger: Ledger, request: Request, names: Sequence[str]) ->
     with no device.
     """
     wanted = [resource for resource, amount in request.resources if amount and "/" in resource]
-    return {
-        book.node.name: f"the node has no {resource}"
-        for resource in wanted
-        for book in map(ledger.nodes.get, names)
-        if book and not book.node.allocatable.get(resource)
-    }
+    failed = {}
+    for book in filter(None, map(ledger.nodes.get, names if wanted else ())):
+        if lacking := next((name for name in reversed(wanted) if not book.node.allocatable.get(name)), None):
+            failed[book.node.name] = f"the node has no {lacking}"
+    return failed
 
 
 def success_text(engine: Engine, request: Request, names: Sequence[str], chosen: str) -> str:
@@ -105,14 +109,18 @@ def success_text(engine: Engine, request: Request, names: Sequence[str], chosen:
 
 def load_nodes(engine: Engine, nodes: Sequence[Raw], catalog: Catalog) -> Steps[tuple[dict[str, Raw], dict[str, str]]]:
     """Fill an empty engine. Returns each node's own JSON by name, and what is wrong with those that cannot be used."""
-    by_name, faults = {}, {}
+    by_name, faults, devices = {}, {}, 0
     for index, raw in enumerate(nodes):
-        node = decode(raw, objects.Node, f"Nodes.items[{index}]")
-        by_name[node.metadata.name] = raw
         try:
-            engine.set_node(read_node(node, catalog=catalog))
+            node = read_node(decode(raw, objects.Node, "it"), catalog=catalog)
         except InvalidInput as error:
-            faults[node.metadata.name] = f"the node cannot be read: {error}"
+            name = decode(raw, _Named, f"Nodes.items[{index}]").metadata.name
+            by_name[name], faults[name] = raw, f"the node cannot be read: {error}"
+        else:
+            if (devices := devices + len(node.devices)) > MAX_SIMULATED_DEVICES:
+                raise InvalidInput(f"the nodes have more than the limit of {MAX_SIMULATED_DEVICES:,} devices")
+            by_name[node.name] = raw
+            engine.set_node(node)
         if index % _NODES_PER_STEP == 0:
             yield
     return by_name, faults
