@@ -44,6 +44,14 @@ async def test_a_leader_that_wakes_from_a_pause_writes_nothing_before_it_has_lis
 
 
 @simulated
+async def test_a_leader_that_wakes_from_a_pause_does_not_say_that_it_leads(world):
+    replica = await world.start()
+    world.clock.suspend(11)
+    assert (replica.term, replica.scheduler.extender()) == (None, None)
+    assert b"moorage_leader 0.0" in b"".join(replica.scheduler.scrape())
+
+
+@simulated
 async def test_a_clean_stop_waits_for_binds_and_hands_over_at_once(world):
     world.audit_every_change()
     world.add(node("n"))

@@ -55,7 +55,8 @@ class Scheduler:
 
     def current_term(self) -> Term | None:
         """None unless this replica leads and has caught up."""
-        return self._term if self._term and self._term.caught_up.is_set() else None
+        leads = self._elector.held() or not self._settings.leader_elect  # A term outlasts a pause by a moment.
+        return self._term if leads and self._term and self._term.caught_up.is_set() else None
 
     def extender(self) -> Extender | None:
         """None unless this replica leads and has caught up."""
