@@ -60,7 +60,7 @@ class Workload:
         quota = {MEMORY: devices // 20 * 40_000, CORES: devices // 20 * 60}
         self.limits = Limits(quotas={_CAPPED: quota}, queues={_QUEUE: devices // 50})
         self._streams = {
-            "single": _Stream(self._single, 0.62, 12),
+            "single": _Stream(self._single, 0.75, 12),
             "capped": _Stream(lambda name: self._single(name, namespace=_CAPPED), 0.07, 2),
             "queued": _Stream(lambda name: self._single(name, labels={QUEUE: _QUEUE}), 0.09, 2),
             "gang": _Stream(self._gang, 0.15, 1),
@@ -159,7 +159,7 @@ class Workload:
         return Job(name, size * gpus, [_custom(GANGS, "Gang", name, spec), *pods])
 
     def _priority(self) -> str:
-        return self._random.choices(list(_PRIORITIES), (12, 4, 1))[0]
+        return self._random.choices(list(_PRIORITIES), (8, 4, 2))[0]
 
 
 def probe(name: str, gpus: int = 0) -> Job:
