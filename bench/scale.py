@@ -73,8 +73,8 @@ def run(suite: Suite) -> Findings:
         f"that could use any node. Meanwhile a small pod is created every {SMALL_POD_SECONDS:g} s, and the webhook is "
         f"called every {REVIEW_SECONDS:g} s.",
         "A standby is started, the leader gets SIGKILL just after a renewal, and one pod is created. Nothing else "
-        "changes. Then the server refuses to resume the new leader's watches, so it lists again. The standby reaches "
-        "the server through a relay in the benchmark's process.",
+        "changes. The standby reaches the server through a relay in the benchmark's process, which then refuses to "
+        "resume its watches, so that it lists everything again.",
         "Growth compares the two larger starts, each less the start on one node.",
     ]
     return Findings(figures=figures, notes=notes, faults=[fault for each in endurances for fault in each.faults])

@@ -1,7 +1,7 @@
 """A relay before the API server that can make a client list everything again.
 
-It passes all bytes on unchanged, except that it can send watches back to a version which the server has forgotten.
-The refusal that follows is the server's own.
+It passes all bytes on unchanged, except that it can refuse a watch as a server does that has forgotten its history.
+A real one cannot be told to forget without a restart, which would stop the Lease's renewals too.
 """
 
 import asyncio
@@ -22,8 +22,10 @@ from moorage.sandbox.processes import LOOPBACK
 from moorage.sandbox.tasks import run_together
 
 _CHUNK_BYTES = 1 << 18
-_WATCH = re.compile(rb"GET (/[^ ?]+)\?watch=true&\S*?resourceVersion=(\d+)")
+_WATCH = re.compile(rb"GET (/[^ ?]+)\?watch=true")
 _LIST_PAGE = re.compile(rb"GET (/[^ ?]+)\?limit=")
+
+_EXPIRED = b"HTTP/1.1 410 Gone\r\nContent-Length: 0\r\n\r\n"
 
 
 class Relay:
@@ -55,7 +57,7 @@ class Relay:
             await asyncio.gather(*self._connections, return_exceptions=True)
 
     def expire_watches(self) -> None:
-        """Cut every watch, and have the server refuse to resume it."""
+        """Cut every watch, and refuse to resume it."""
         self._pages.clear()
         self._pages_at_watch.clear()
         self._to_expire = set(self._watches.values())
@@ -90,7 +92,8 @@ class Relay:
             self._pages_at_watch[watch[1]] = self._pages[watch[1]]
             if watch[1] in self._to_expire:
                 self._to_expire.remove(watch[1])
-                return request[: watch.start(2)] + b"1" + request[watch.end(2) :]
+                client.write(_EXPIRED)
+                return b""
         return request
 
 
