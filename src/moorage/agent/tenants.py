@@ -99,8 +99,6 @@ class Tenants:
         """Those that a live pod has been started on, or is granted and may start on. None while that is not known."""
         if not self._pods.informer.synced.is_set() or self._pods.unreadable:
             return None
-        served = {uid for uid, _ in self._served()}
-        offered = stock.slots().keys() if (stock := self._stock()) else ()
         busy: set[str] = set()
         for uid, pod in (self._unseen | self._pods.by_uid).items():
             if pod.finished or uid in self._turned_away:
@@ -108,7 +106,7 @@ class Tenants:
             try:
                 busy.update(share.device for grant in vetting.grants_of(pod) for share in grant.shares)
             except Refusal:
-                if uid in served or vetting.asks_for(pod, offered):  # It may run on devices that nothing names.
+                if self._may_use_devices(pod):  # And nothing names them.
                     return None
             busy.update(each.share.device for held in self._started.get(uid, {}).values() for each in held)
         return frozenset(busy)
@@ -146,6 +144,10 @@ class Tenants:
             else:
                 if self._annotations.get(ref) is annotations:
                     del self._annotations[ref]
+
+    def _may_use_devices(self, pod: objects.Pod) -> bool:
+        offered = stock.slots().keys() if (stock := self._stock()) else ()
+        return vetting.asks_for(pod, offered) or any(uid == pod.metadata.uid for uid, _ in self._served())
 
     def _may_run(self, holder: Holder) -> bool:
         """In doubt it may. The grant is not asked, since anyone who can edit the pod can change that."""

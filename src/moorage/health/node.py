@@ -3,8 +3,8 @@
 import math
 from collections import deque
 from collections.abc import Container, Iterable, Mapping
-from copy import deepcopy
 
+import msgspec
 from msgspec import Struct
 
 from moorage.health.codes import NEVER_RESET, UNCHECKED
@@ -41,7 +41,7 @@ class Reset(Struct, frozen=True):
 
 class NodeHealth:
     def __init__(self, state: HealthState | None, policy: Policy, boot_id: str, now: float) -> None:
-        self._state = deepcopy(state) if state else HealthState(boot_id=boot_id, first_boot=True)
+        self._state = _copy(state) if state else HealthState(boot_id=boot_id, first_boot=True)
         self._policy = policy
         self._now = now
         self._happenings: deque[Happening] = deque(maxlen=_UNTAKEN)
@@ -195,7 +195,7 @@ class NodeHealth:
         return taken
 
     def state(self) -> HealthState:
-        return deepcopy(self._state)
+        return _copy(self._state)
 
     def _tell(self, device: str, kind: str, text: str, warning: bool) -> None:
         text = f"{device or 'a switch'} {text}"
@@ -358,6 +358,11 @@ class NodeHealth:
                 self._tell(device, "DeviceResetFailed", f"was not cured by its reset: {problem}", True)
             else:
                 self._tell(device, "DeviceResetSucceeded", "was reset and has passed its check", False)
+
+
+def _copy(state: HealthState) -> HealthState:
+    """Each step stores one, and `deepcopy` would take longer than all the rest."""
+    return msgspec.convert(msgspec.to_builtins(state), HealthState)
 
 
 def _why(rated: Iterable[Rated]) -> str:
