@@ -13,6 +13,7 @@ from tests.simulation.accounts import (
     holding_of,
     millicores,
 )
+from tests.simulation.live import STRAY
 from tests.simulation.part import Part
 from tests.simulation.parts.schedulers import Schedulers
 from tests.support.manifests import GPU_CORES, GPU_MEMORY
@@ -34,6 +35,7 @@ class Meters(Part):
         self._has_been_away = set()
         self._held = {}  # By uid: the holding, and its charges.
         self._enforced, self._enforced_in_ledger = Counter(), {}
+        self._strays = set()
 
     def check(self, change):
         old, new = change.old, change.new
@@ -54,6 +56,9 @@ class Meters(Part):
         return holding_in(booking, in_group=booking.holder.startswith(_GROUP) or not held or held[0].in_group)
 
     def _see_pod(self, metadata, holding):
+        if STRAY in metadata.get("labels", {}):  # No scheduler placed it. The node's agent has the last word.
+            self._strays.add(metadata["uid"])
+            return
         before, charged = self._held.get(uid := metadata["uid"], (None, None))
         if holding == before:
             return
@@ -76,6 +81,8 @@ class Meters(Part):
             return
         used = Counter()
         for key, booking in bookings.items():
+            if key in self._strays:
+                continue
             if self._enforced_in_ledger.get(key, (None,))[0] is not booking:
                 holding = self.holding_in(key, booking)
                 charged = self._enforceable(holding, charges(holding, self.devices, self.queues))

@@ -2,10 +2,12 @@
 
 import contextlib
 
-from tests.simulation.planted import scheduler
+from tests.simulation.planted import agent, assembler, scheduler
 
 PLANTED = {
     **scheduler.BUGS,
+    **agent.BUGS,
+    **assembler.BUGS,
 }
 
 

@@ -1,0 +1,43 @@
+"""Bugs in the agent and in its fault model."""
+
+from moorage.agent.kubelet.desk import Desk
+from moorage.agent.service import Agent
+from moorage.agent.stock import Stock
+from moorage.agent.tenants import Tenants
+from moorage.health.faults import Faults
+from moorage.health.idleness import Idleness
+from moorage.health.node import NodeHealth
+from moorage.placement.books import NodeBook
+from tests.simulation.planted.bug import Bug
+
+BUGS = {
+    "processes-do-not-delay-a-reset": Bug(
+        "reset-in-use", Idleness.see_processes, "if processes == ():", "if processes is not None:"
+    ),
+    "a-permit-is-used-again": Bug(
+        "reset-without-permit", NodeHealth.advance, 'f"{int(now * 1000)}-{state.requests}"', '"reset"'
+    ),
+    "a-reset-bars-no-start": Bug("start-during-reset", NodeHealth.bars_starts, "self._away(device)", '""'),
+    "a-fault-bars-no-start": Bug("start-on-bad-device", NodeHealth.bars_starts, "return verdict.reason", 'return ""'),
+    "the-agent-trusts-the-grant": Bug(
+        "containers-overcommit", Tenants._outfit, "if again or uid not in started:", "if again:"
+    ),
+    "slots-come-before-the-inventory": Bug("bound-without-grant", Agent._refresh, "if self._may_offer:", "if True:"),
+    "closed-devices-take-work": Bug("closed-device-granted", NodeBook.is_open, "device.closed or ", ""),
+    "missed-events-stay-missed": Bug("bad-device-in-service", Faults.checkup, "in checkup.missed:", "in ():"),
+    "only-lost-devices-are-emptied": Bug(
+        "pod-on-bad-device", Stock.inventory, "evict=not verdict.usable", "evict=item.lost"
+    ),
+    "a-reset-waits-for-a-pod-that-waits-for-it": Bug(
+        "device-not-back", Tenants.busy_devices, " or uid in self._turned_away", ""
+    ),
+    "nothing-restarts-on-a-withdrawn-device": Bug(
+        "container-never-starts", NodeHealth.bars_starts, "if resident and", "if False and"
+    ),
+    "only-listed-tickets-are-swept": Bug(
+        "leaked-ticket", Desk.sweep, "self._route.tickets()", "{entry.ticket for entry in self._last_read}"
+    ),
+    "a-request-outlasts-its-reset": Bug(
+        "leaked-reset", NodeHealth.report, 'state.attempt else ""', 'state.attempt else str(state.requests or "")'
+    ),
+}
