@@ -137,6 +137,10 @@ class NodeBook:
         """The devices that a booking names and the node does not list."""
         return [share.device for grant in booking.grants for share in grant.shares if share.device not in self._by_id]
 
+    def loads_of(self, booking: Booking) -> dict[str, Load]:
+        """By device id."""
+        return peak_loads(booking.grants, self._unusual)
+
     def device_named(self, id: str) -> DeviceBook | None:
         return self._by_id.get(id)
 
@@ -217,7 +221,7 @@ class NodeBook:
             marks = NO_MARKS
             for booking in self.bookings.values():
                 if not booking.holder:
-                    marks = marks.beside(peak_loads(booking.grants, self._unusual).get(id, NO_LOAD).marks or NO_MARKS)
+                    marks = marks.beside(self.loads_of(booking).get(id, NO_LOAD).marks or NO_MARKS)
             if marks.fault:
                 self.faults[id] = marks.fault
 

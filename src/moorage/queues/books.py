@@ -16,10 +16,10 @@ from moorage.queues.usage import Tally, Usage, add
 
 
 class Books:
-    def __init__(self, tree: Tree, ledger: Ledger, holds: Holds, demand: Demand) -> None:
-        """Have the ledger tell `usage` of its changes."""
+    def __init__(self, tree: Tree, usage: Usage, ledger: Ledger, holds: Holds, demand: Demand) -> None:
+        """`usage` follows this tree and the ledger."""
         self.tree = tree
-        self.usage = Usage(ledger, tree)
+        self.usage = usage
         self.fleet = self.usage.fleet
         self._ledger = ledger
         self._holds = holds

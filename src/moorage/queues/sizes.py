@@ -1,6 +1,5 @@
 """How much of a device a share is: the larger of its parts of the memory and of the cores."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from moorage.model.devices import Ask, Device, Grant, Share
@@ -10,19 +9,17 @@ from moorage.placement.books import NodeBook
 from moorage.placement.loads import Load, peak_loads
 
 
-def size_of(book: NodeBook | None, booking: Booking) -> Counter[str]:
+def size_of(book: NodeBook | None, booking: Booking) -> dict[str, int]:
     """By model. What lies on an unknown node or device counts as nothing, as it does in the cluster's size."""
-    sizes: Counter[str] = Counter()
+    sizes: dict[str, int] = {}
     if book is None:
         return sizes
-    named = (book.device_named(share.device) for grant in booking.grants for share in grant.shares)
-    devices = {used.device.id: used.device for used in named if used}
-    for id, load in peak_loads(booking.grants, devices).items():
-        if device := devices.get(id):
-            sizes[device.model] += _fraction(device, load)
+    for id, load in book.loads_of(booking).items():
+        if used := book.device_named(id):
+            sizes[used.device.model] = sizes.get(used.device.model, 0) + _fraction(used.device, load)
     for kind, count in booking.unnamed:
         if model := next((device.model for device in book.node.devices if device.kind == kind), None):
-            sizes[model] += count * WHOLE
+            sizes[model] = sizes.get(model, 0) + count * WHOLE
     return sizes
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from moorage.model.quotas import Account
 from moorage.model.requests import Booking
 from moorage.placement.ledger import Ledger, Observer
 from moorage.queues.fleet import Fleet
@@ -26,24 +27,38 @@ class Usage(Observer):
         self.used: Tally = Counter()
         self.version = 0  # Trials raise it too.
         self._ledger = ledger
-        self._tree = tree
+        self._by_account: dict[tuple[Account | None, str], int] = {}  # And by model.
         for booking in ledger.bookings.values():
-            self.charged(booking, 1)
+            if not booking.claim:
+                self._note(booking.account, self.size_of(booking), 1)
+        self.follow(tree)
 
-    def size_of(self, booking: Booking) -> Counter[str]:
+    def follow(self, tree: Tree) -> None:
+        """Count by another tree from now on. It visits no booking, so a large cluster's queues may change freely."""
+        self._tree, self.used = tree, Counter()
+        for (account, model), size in self._by_account.items():
+            add(self.used, tree.path_of(account), {model: size})
+
+    def size_of(self, booking: Booking) -> dict[str, int]:
         return size_of(self._ledger.nodes.get(booking.node), booking)
 
     def charged(self, booking: Booking, sign: int) -> None:
         if booking.grants or booking.unnamed:
             self.version += 1
             if not booking.claim:
-                add(self.used, self._tree.path_of(booking.account), self.size_of(booking), sign)
+                self._note(booking.account, sizes := self.size_of(booking), sign)
+                add(self.used, self._tree.path_of(booking.account), sizes, sign)
 
     def node_changing(self, name: str) -> None:
         self._count(name, -1)
 
     def node_changed(self, name: str) -> None:
         self._count(name, 1)
+
+    def _note(self, account: Account | None, sizes: Mapping[str, int], sign: int) -> None:
+        for model, size in sizes.items():
+            if total := self._by_account.pop((account, model), 0) + sign * size:
+                self._by_account[account, model] = total
 
     def _count(self, name: str, sign: int) -> None:
         self.version += 1

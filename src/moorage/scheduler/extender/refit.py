@@ -106,7 +106,7 @@ def _excess(term: Term, uid: str, account: Account, old: Booking, new: Booking) 
         return excess
     books = term.cluster.queues.books
     added: Tally = Counter()
-    add(added, books.tree.path_of(account), books.usage.size_of(new) - books.usage.size_of(old))
+    add(added, books.tree.path_of(account), books.total([new]) - books.total([old]))
     return books.limits(uid).excess(added)
 
 

@@ -23,7 +23,7 @@ from moorage.queues.reclaim import Reclaim
 from moorage.queues.status import status_of
 from moorage.queues.tree import Tree
 from moorage.queues.turns import Rank
-from moorage.queues.usage import Tally, add
+from moorage.queues.usage import Tally, Usage, add
 from moorage.scheduler.preemption.occupants import Occupants
 
 
@@ -45,6 +45,7 @@ class Register(Gate):
         self._eased = eased
         self._queues: dict[str, Queue] = {}
         self._books: Books | None = None
+        self._usage: Usage | None = None
         self._copied_for: Balance | None = None
         self._bookings: dict[str, Booking] = {}  # The ledger's, as of that balance.
 
@@ -69,8 +70,13 @@ class Register(Gate):
     def books(self) -> Books:
         """Only while any queue exists. They are opened late, since queues often change many at a time."""
         if self._books is None:
-            self._books = Books(Tree(self._queues), self._ledger, self._holds, self.demand)
-            self._ledger.observers.append(self._books.usage)
+            tree = Tree(self._queues)
+            if self._usage:
+                self._usage.follow(tree)
+            else:
+                self._usage = Usage(self._ledger, tree)
+                self._ledger.observers.append(self._usage)
+            self._books = Books(tree, self._usage, self._ledger, self._holds, self.demand)
         return self._books
 
     def balance(self) -> Balance:
@@ -155,8 +161,9 @@ class Register(Gate):
             self._changed()
 
     def _changed(self) -> None:
-        if self._books:
-            self._ledger.observers.remove(self._books.usage)
+        if self._usage and not self._queues:
+            self._ledger.observers.remove(self._usage)
+            self._usage = None
         self._books, self._copied_for, self._bookings = None, None, {}
         self.version += 1
         self.edition += 1
