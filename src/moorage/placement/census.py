@@ -48,7 +48,9 @@ class Census:
         self.version = 0
         self.repelling = TermIndex()  # The terms of booked pods' anti-affinity.
         self.drawing = TermIndex()  # Their other terms.
-        self.promised: Counter[str] = Counter()  # The nodes of the seats, holds and claims that it knows.
+        self.promises = 0  # The seats, holds and claims that it knows.
+        self.seats: Counter[str] = Counter()  # By node.
+        self.sociable_seats = 0  # Those with an affinity or a spread, which another pod can break by leaving.
         self.volumes: dict[str, Counter[tuple[Footing, str]]] = {}  # By id: on which nodes it is used.
         self._crowds: dict[Presence, _Crowd] = {}
         self._empty_crowds: set[Presence] = set()  # They are kept for a while, as a trial soon refills them.
@@ -60,8 +62,10 @@ class Census:
         """For a booking on any node, known or not."""
         self.version += 1
         self._changes.appendleft((booking, sign))
-        if booking.holder:
-            _count(self.promised, booking.node, sign)
+        self.promises += sign * bool(booking.holder)
+        if Footing.of(booking) is Footing.SEAT:
+            _count(self.seats, booking.node, sign)
+            self.sociable_seats += sign * bool(booking.presence and booking.presence.rules.required_keys())
         for volume in booking.volumes:
             _count(users := self.volumes.setdefault(volume.id, Counter()), (Footing.of(booking), booking.node), sign)
             if not users:

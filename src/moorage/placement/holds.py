@@ -84,6 +84,12 @@ class Holds:
         if heirs := self._by_node.get(node):
             self.ripe |= heirs
 
+    def neighbours_changed(self) -> None:
+        """Pods have come or gone that rules between pods may speak of."""
+        for heir, hold in self.by_heir.items():
+            if any(booking.presence or booking.volumes for booking in hold.bookings.values()):
+                self.ripe[heir] = None
+
     def yields_to(self, heir: Heir, priority: int) -> bool:
         """Whether other work of this priority may use the heir's room."""
         return self.by_heir[heir].priority < priority

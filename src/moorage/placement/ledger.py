@@ -6,11 +6,14 @@ all three in time proportional to the change. Nodes and bookings may arrive in a
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from moorage.model.nodes import Node
+from moorage.model.presence import Presence
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.census import Census
@@ -18,6 +21,11 @@ from moorage.placement.labels import LabelIndex
 from moorage.placement.quotas import Quotas
 from moorage.placement.survey import Survey
 from moorage.placement.table import Table
+
+
+class Version(NamedTuple):
+    table: int
+    census: int
 
 
 class Observer:
@@ -106,6 +114,17 @@ class Ledger:
         """Outdate what has been worked out about a node."""
         self.table.write_usage(self.nodes[node], (), ())
 
+    @property
+    def version(self) -> Version:
+        return Version(self.table.clock, self.census.version)
+
+    def outdated(self, nodes: set[str], requests: Iterable[Request], since: Version) -> set[str]:
+        """Those of the nodes where what was then worked out for the requests may no longer hold."""
+        if any(request.minds_others and self.census.has_news_for(request, since.census) for request in requests):
+            return nodes
+        changed_at, books = self.table.arrays.nodes["changed_at"], self.nodes
+        return {node for node in nodes if node not in books or changed_at[books[node].row] >= since.table}
+
     def survey(self, *, for_seat: bool = False) -> Survey:
         return Survey(self.census, self.labels, self.table, self.nodes, for_seat=for_seat)
 
@@ -161,6 +180,17 @@ class Ledger:
             bookings[key] = booking
         if (book := self.nodes.get(booking.node)) and (booking.presence or book.unlisted_in(booking)):
             self.table.write_usage(book, (), book.review())
+
+    def set_presence(self, key: str, presence: Presence | None) -> None:
+        """No account changes, so this is quick. Call `touch` afterwards."""
+        old = self.bookings[key]
+        booking = self.bookings[key] = self._by_node[old.node][key] = replace(old, presence=presence)
+        if old.resident:
+            self.residents[key] = booking
+        if old.presence or old.volumes:
+            self._count(old, -1)
+        if presence or old.volumes:
+            self._count(booking, 1)
 
     @contextmanager
     def without(self, keys: Iterable[str]) -> Iterator[None]:

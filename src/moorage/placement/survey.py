@@ -39,7 +39,7 @@ class Survey:
         self._nodes = nodes
         self._sure = Footing.SEAT if for_seat else Footing.POD
         self._likely = Footing.SEAT if for_seat else Footing.CLAIM
-        self._tiers = (0, 1) if census.promised and not for_seat else (1,)
+        self._tiers = (0, 1) if census.promises and not for_seat else (1,)
         self._counts: dict[Probe, Counts] = {}  # What is sure, then what is likely, by row.
         self._tried: Counter[tuple[Presence, int, int]] = Counter()  # By presence, row and the tiers it is in.
         self._tried_repelling, self._tried_drawing = TermIndex(), TermIndex()  # They only grow.

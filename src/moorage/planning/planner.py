@@ -1,7 +1,7 @@
 """Chooses the smallest domain that holds a gang, and a node and devices in it for each member."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 from msgspec import Struct
@@ -18,7 +18,7 @@ from moorage.planning import network
 from moorage.planning.company import Company
 from moorage.planning.layout import Layout, Path
 from moorage.planning.needs import Needs
-from moorage.planning.room import Room
+from moorage.planning.room import REQUESTS_KEPT, Room
 from moorage.planning.search import Appeal, Search
 from moorage.planning.shortfall import Shortfall, describe
 from moorage.planning.tree import Tree
@@ -84,6 +84,14 @@ class Planner:
                 return outcome
             shortfall = replace(shortfall, limited=shortfall.limited or outcome.limited)
         return shortfall
+
+    def rows_of_use(self, problems: Iterable[Problem]) -> NDArray[np.bool_]:
+        """By row: false only if no member has room there."""
+        requests = {request for problem in problems for request in problem.wanted.values()}
+        of_use = np.full(len(self.ledger.table.arrays.nodes), len(requests) > REQUESTS_KEPT)
+        for request in requests if len(requests) <= REQUESTS_KEPT else ():
+            of_use |= self._room.of(request) > 0
+        return of_use
 
     def _plan(self, problem: Problem, leaning: Leaning | None) -> Steps[Plan | Shortfall]:
         requests = set(problem.wanted.values())

@@ -15,7 +15,7 @@ from moorage.placement.table import Table
 Counts = NDArray[np.int64]
 Rows = NDArray[np.intp]
 
-_REQUESTS_KEPT = 64
+REQUESTS_KEPT = 64
 _MOST = 2**10 * MAX_GANG_SIZE  # Stands for no limit.
 
 
@@ -48,7 +48,7 @@ class Room:
             entry.counts[changed] = _count(table, request, changed)
             entry.counted_until = table.clock
         self._entries[request] = entry
-        if len(self._entries) > _REQUESTS_KEPT:
+        if len(self._entries) > REQUESTS_KEPT:
             self._entries.popitem(last=False)
         return entry.counts * entry.allowed
 

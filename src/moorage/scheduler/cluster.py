@@ -10,7 +10,7 @@ An assumed pod is booked but still listed in `pending`. Only proof that its bind
 """
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -29,7 +29,6 @@ from moorage.kube.clock import Clock, SystemClock, steady_time
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import GANGS, QUOTAS, Ref
 from moorage.model.errors import InvalidInput
-from moorage.model.presence import Presence
 from moorage.model.quotas import Quota
 from moorage.model.requests import Booking, DevicePolicy, Request
 from moorage.model.volumes import Volume
@@ -71,7 +70,7 @@ class Cluster:
         self._node_reader = NodeReader(catalog)
         self.grantees: dict[str, str] = {}  # The names of bound pods that have grants, by uid.
         self.faults = Faults(ledger, self.grantees)
-        self._presences = Presences(self._presence_changed)
+        self._presences = Presences(self._presences_changed)
         self._arrivals = itertools.count()
         self.now = steady_time(clock or SystemClock())
         self.keeper = Keeper(ledger, self.now, disagreement, device_policy)
@@ -322,7 +321,7 @@ class Cluster:
             self.faults.review_records(booking.node)
             self.keeper.usage_changed(booking.node)
             if booking.presence or booking.volumes:
-                self._neighbours.review_promises()
+                self._neighbours.review_promises(departure=True)
             self.node_gained(booking.node)
 
     def _leave(self, uid: str) -> None:
@@ -344,11 +343,14 @@ class Cluster:
         if name not in self.ledger.nodes:
             self.node_gained(name)  # Its pods and its domain no longer count in anyone's rules.
 
-    def _presence_changed(self, uid: str, presence: Presence | None) -> None:
-        if booking := self.ledger.bookings.get(uid):
-            self._rebook(uid, replace(booking, presence=presence))
-        if pod := self.pending.get(uid):
-            self._set_need(pod, self._with_presence(pod.need, uid))
+    def _presences_changed(self, uids: Sequence[str]) -> None:
+        booked = [uid for uid in uids if uid in self.ledger.bookings]
+        for uid in booked:
+            self.ledger.set_presence(uid, self._presences.of(uid))
+        if booked:
+            self._neighbours.rejudge()
+        for pod in filter(None, map(self.pending.get, uids)):
+            self._set_need(pod, self._with_presence(pod.need, pod.ref.uid))
 
     def _with_presence(self, need: Request | Waiting, uid: str) -> Request | Waiting:
         presence = self._presences.of(uid)

@@ -43,11 +43,20 @@ class Neighbours:
             if gang.group_uid and self._has_news((m.request for m in gang.members.values() if not m.node), since):
                 self._keeper.touch(gang)
 
-    def review_promises(self) -> None:
+    def review_promises(self, *, departure: bool = False) -> None:
         """After a change that was not our decision: seats may have become wrong, and holds may have come true."""
-        for node in list(self._census.promised):
-            self._keeper.usage_changed(node)
-            self._keeper.holds.node_gained(node)
+        if self._census.promises:
+            self._keeper.holds.neighbours_changed()
+        if self._census.sociable_seats or not departure:
+            for node in list(self._census.seats):
+                self._keeper.usage_changed(node)
+
+    def rejudge(self) -> None:
+        """No one node has changed, so any will do to outdate what was concluded and to wake those who wait."""
+        if node := next(iter(self._ledger.nodes), None):
+            self._ledger.touch(node)
+            self.review_promises()
+            self._node_gained(node)
 
     def _has_news(self, requests: Iterable[Request | None], since: int) -> bool:
         return any(each and each.minds_others and self._census.has_news_for(each, since) for each in set(requests))
@@ -58,20 +67,13 @@ class Neighbours:
     def _set_namespace(self, name: str, labels: Labels | None) -> None:
         if self._census.namespaces.get(name) != labels:
             self._census.set_namespaces({name: labels})
-            self._rejudge()
+            self.rejudge()
 
     def _set_listed(self, listed: bool) -> None:
         if listed != self._census.namespaces_listed:
             self._census.namespaces_listed = listed
             self._census.set_namespaces({} if listed else dict.fromkeys(self._census.namespaces))
-            self._rejudge()
-
-    def _rejudge(self) -> None:
-        """No one node has changed, so any will do to outdate what was concluded and to wake those who wait."""
-        if node := next(iter(self._ledger.nodes), None):
-            self._ledger.touch(node)
-            self.review_promises()
-            self._node_gained(node)
+            self.rejudge()
 
 
 def _wanted_by(gang: Gang) -> Iterable[Request]:

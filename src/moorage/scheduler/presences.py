@@ -6,7 +6,7 @@ is seen, this only keeps a reference to each pod's labels.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec import Struct
 
@@ -25,8 +25,8 @@ class _Pod(Struct, gc=False):
 
 
 class Presences:
-    def __init__(self, changed: Callable[[str, Presence | None], None]) -> None:
-        """`changed` hears of a pod whose presence has changed because of another pod's rules."""
+    def __init__(self, changed: Callable[[Sequence[str]], None]) -> None:
+        """`changed` hears the uids of pods whose presence has changed because of another pod's rules."""
         self._changed = changed
         self._pods: dict[str, _Pod] = {}
         self._uses: Counter[PodSelector] = Counter()
@@ -51,11 +51,8 @@ class Presences:
             new.presence = self._presence_of(new)
         if self._keys:
             self._mark(uid, new, self._keys)
-        for other in affected:
-            known = self._pods[other]
-            if other != uid and (presence := self._presence_of(known)) != known.presence:
-                known.presence = presence
-                self._changed(other, presence)
+        if affected:
+            self._changed([other for other in affected if other != uid and self._renew(self._pods[other])])
 
     def forget(self, uid: str) -> None:
         if (known := self._pods.pop(uid, None)) is None:
@@ -73,7 +70,7 @@ class Presences:
                     if not self._selectors[mark]:
                         del self._selectors[mark]
 
-    def _learn(self, rules: PodRules) -> Iterable[str]:
+    def _learn(self, rules: PodRules) -> Collection[str]:
         """Returns the pods whose presence may change."""
         affected: dict[str, None] = {}
         for selector in rules.selectors():
@@ -83,13 +80,19 @@ class Presences:
             if keys := {requirement.key for requirement in selector.labels or ()} - self._keys:
                 self._keys |= keys
                 for uid, known in self._pods.items():
-                    if self._mark(uid, known, keys) and known.presence:
+                    if not keys.isdisjoint(known.labels) and self._mark(uid, known, keys) and known.presence:
                         affected[uid] = None
             for mark in marks_for(selector):
                 self._selectors.setdefault(mark, set()).add(selector)
                 candidates = self._pods if mark == ANY_POD else self._marked.get(mark, {})
                 affected |= {uid: None for uid in candidates if self._pods[uid].presence is None}
         return affected
+
+    def _renew(self, known: _Pod) -> bool:
+        """Returns whether its presence has changed."""
+        if changed := (presence := self._presence_of(known)) != known.presence:
+            known.presence = presence
+        return changed
 
     def _mark(self, uid: str, known: _Pod, keys: Collection[str]) -> bool:
         marks = _marks_on(known.labels, keys)
