@@ -24,6 +24,7 @@ from moorage.planning.planner import Planner, Problem
 from moorage.planning.tree import Tree
 
 MOST_PLANS = 500
+_BOOKINGS_PER_PLAN = 200  # A plan that lifts and places more counts as several, so a large gang's search ends too.
 DOMAINS_COMPARED = 4
 _FIRST_NODES = 8
 _MOST_LIFTED, _LIFTED_PER_MEMBER = 2048, 16  # Bookings in one trial.
@@ -84,9 +85,10 @@ class _Search:
             if best:
                 found = sorted([*found, (best, home)], key=lambda each: each[0].cost)
         for loss, home in found:
-            yield
-            if clearance := self._confirm(NO_LOSS.keys, home) or self._confirm(loss.keys, home):
-                return clearance
+            for keys in (NO_LOSS.keys, loss.keys):
+                yield
+                if clearance := self._confirm(keys, home):
+                    return clearance
         return None
 
     def _measure(self) -> Steps[list[_Site]]:
@@ -146,6 +148,7 @@ class _Search:
             if opened is None:
                 return None
             needed = yield from self._reprieve(*opened, free)
+            yield
             loss = terms.loss(keys_of(needed))
             if loss and (clearance := self._confirm(loss.keys, home)) and clearance.loss.cost.rank < ceiling:
                 return clearance.loss
@@ -188,7 +191,8 @@ class _Search:
         going = Counter(key for victim in victims for key in victim.keys)
         going.update(free)
         repelled = self._is_repelled(places)
-        for victim in victims:
+        for done, victim in enumerate(victims, 1):
+            plans = self._plans
             going.subtract(victim.keys)
             for key in victim.keys:
                 if not going[key]:
@@ -202,7 +206,8 @@ class _Search:
             else:
                 needed.append(victim)
                 going.update(victim.keys)
-            yield
+            if plans != self._plans or done % _NODES_PER_STEP == 0:
+                yield
         # What goes with them, such as the rest of a gang, may make some of them needless.
         if (loss := self._terms.loss(keys_of(needed))) and loss.keys - keys_of(needed):
             rest = Loss(loss.keys - keys_of(needed), loss.cost)
@@ -236,13 +241,13 @@ class _Search:
 
     def _confirm(self, keys: Collection[str], home: list[_Site]) -> Clearance | None:
         ledger, terms = self._ledger, self._terms
-        loss = terms.loss([key for key in keys if key in ledger.bookings and terms.toll(key) != FREE])
         free = {key for key in _free_keys(home).union(keys) if terms.toll(key) == FREE}
+        loss = terms.loss([key for key in keys if key in ledger.bookings and key not in free])
         places = loss and self._plan(loss.keys | free)
         return Clearance(places, loss) if loss and places and terms.allows(places, loss) else None
 
     def _plan(self, going: Collection[str]) -> Places | None:
-        self._plans += 1
+        self._plans += max((len(going) + len(self._problem.wanted)) // _BOOKINGS_PER_PLAN, 1)
         with self._ledger.without(sorted(key for key in going if key in self._ledger.bookings)):
             plan = finish(self._planner.plan(self._problem))
         return tuple(plan[rank] for rank in self._problem.wanted) if isinstance(plan, dict) else None

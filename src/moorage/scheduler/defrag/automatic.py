@@ -144,7 +144,9 @@ class Automatic:
         found = (yield from proposer.search(work, terms)) if wanted and may_help else None
         if isinstance(found, Moves):
             turn.failures = 0
-            return proposer.spec_of(work, found, automatic=True)
+            spec = proposer.spec_of(work, found, automatic=True)
+            yield  # The mover checks it afresh, which for a large gang takes as long as the search's last step.
+            return spec
         turn.at = self._cluster.now() + self.limits.patience_seconds * min(2**turn.failures, _LONGEST_PAUSE)
         turn.failures += 1
         return None

@@ -25,6 +25,8 @@ Work = PendingPod | Gang
 
 DEFAULT_MAX_MOVES = 8
 
+_LIFTED_PER_STEP = 32  # Lifting so many bookings costs about as much as a step of the search.
+
 
 class Proposer:
     def __init__(self, cluster: Cluster, manifests: Manifests) -> None:
@@ -77,10 +79,12 @@ class Proposer:
         heir, holds = heir_of(work), self._cluster.holds
         steps = MoveSearch(self._ledger, self._survey, self._planner, want, terms).run()
         while True:
-            own = [heir] if heir in holds.by_heir else []
-            with self._lifted(own, claim=self._cluster.keeper.claim.gang is work):
+            own, claims = [heir] if heir in holds.by_heir else [], self._cluster.keeper.claim.gang is work
+            lifted = len(want.problem.wanted) if own or claims else 0
+            with self._lifted(own, claim=claims):
                 try:
-                    next(steps)
+                    for _ in range(1 + lifted // _LIFTED_PER_STEP):
+                        next(steps)
                 except StopIteration as stop:
                     outcome: Moves | Failure = stop.value
                     return outcome
