@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import time
+import warnings
 from collections import Counter
 from functools import partial
 
@@ -55,6 +56,7 @@ def _outcomes(arguments):
 
 
 def main():
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # A killed process leaves some.
     arguments, totals, failures, cpu_seconds = _arguments(), Counter(), Counter(), 0.0
     for report, problem, counts, seconds in _outcomes(arguments):
         if report:

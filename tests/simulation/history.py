@@ -2,7 +2,7 @@
 
 from msgspec.json import encode
 
-_NOISE = ("resourceVersion", "creationTimestamp", "lastTransitionTime", "namespace")
+_NOISE = ("resourceVersion", "creationTimestamp", "lastTransitionTime", "namespace", "name")
 
 
 def lines(history, logs):
@@ -20,7 +20,9 @@ def _describe(change):
         return ""
     verb = "creates" if not old else "changes" if new else "removes"
     difference = encode(_difference(old or {}, new)).decode() if new else ""
-    return f"{change.writer or 'the world'} {verb} {change.plural}/{(new or old)['metadata']['name']} {difference}"
+    metadata = (new or old)["metadata"]
+    path = "/".join(filter(None, (change.plural, metadata.get("namespace"), metadata["name"])))
+    return f"{change.writer or 'the world'} {verb} {path} {difference}"
 
 
 def _holder(lease):
@@ -31,4 +33,5 @@ def _difference(old, new):
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
     changed = (key for key in old | new if key not in _NOISE and old.get(key) != new.get(key))
-    return {key: _difference(old.get(key, {}), new.get(key)) for key in changed}
+    differences = {key: _difference(old.get(key, {}), new.get(key)) for key in changed}
+    return {key: difference for key, difference in differences.items() if difference != {}}

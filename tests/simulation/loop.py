@@ -26,6 +26,19 @@ class _Task(asyncio.Task):
         return self._serial
 
 
+class _Call:
+    """In place of asyncio's handles, which cost several times as much."""
+
+    __slots__ = ("arguments", "context", "function")
+
+    def __init__(self, function, arguments, context):
+        self.function, self.arguments = function, arguments
+        self.context = contextvars.copy_context() if context is None else context
+
+    def cancel(self):
+        self.function = self.arguments = None
+
+
 class SimulatedLoop(asyncio.BaseEventLoop):
     def __init__(self):
         super().__init__()
@@ -53,13 +66,15 @@ class SimulatedLoop(asyncio.BaseEventLoop):
         return task
 
     def call_soon(self, callback, *args, context=None):
-        self._ready.append(handle := asyncio.Handle(callback, args, self, context))
-        return handle
+        self._ready.append(call := _Call(callback, args, context))
+        return call
 
     def call_at(self, when, callback, *args, context=None):
-        handle = asyncio.TimerHandle(when, callback, args, self, context)
-        heapq.heappush(self._timers, (when, next(self._serial), handle))
-        return handle
+        heapq.heappush(self._timers, (when, next(self._serial), call := _Call(callback, args, context)))
+        return call
+
+    def call_later(self, delay, callback, *args, context=None):
+        return self.call_at(self._now + delay, callback, *args, context=context)
 
     def run_in_executor(self, executor, func, *args):
         """The work is done at once, and takes no time."""
@@ -79,19 +94,24 @@ class SimulatedLoop(asyncio.BaseEventLoop):
             self._jump()
         self._turns_at_this_instant += 1
         if self._turns_at_this_instant == _MOST_TURNS_AT_ONE_INSTANT:
-            self.call_exception_handler({"message": "time stands still", "exception": Livelock(list(ready))})
+            self.call_exception_handler(
+                {"message": "time stands still", "exception": Livelock([call.function for call in ready])}
+            )
         for _ in range(len(ready)):
-            handle = ready.popleft()
-            if handle._cancelled:
+            call = ready.popleft()
+            if call.function is None:
                 continue
-            if frozen and (process := handle._context.get(PROCESS)) in frozen:
-                frozen[process].append(handle)
-            else:
-                handle._run()
+            if frozen and (process := call.context.get(PROCESS)) in frozen:
+                frozen[process].append(call)
+                continue
+            try:
+                call.context.run(call.function, *call.arguments)
+            except Exception as error:
+                call.context.run(self.call_exception_handler, {"message": "a callback failed", "exception": error})
 
     def _jump(self):
         timers = self._timers
-        while timers and timers[0][2]._cancelled:
+        while timers and timers[0][2].function is None:
             heapq.heappop(timers)
         assert timers, "deadlock: every task waits, and no timer is set"
         if timers[0][0] > self._now:

@@ -22,8 +22,12 @@ class Part:
         """{function: weight}. Each step of the storm calls one, of any part. A part's weights add up to about 10."""
         return {}
 
+    def is_down(self):
+        """Whether actions would meet nobody now. The storm then slows, so that most of it is not wasted."""
+        return False
+
     def check(self, change):
-        """Called at every commit but those to leases and events. Report with `run.fail`, and write nothing here."""
+        """Called at every commit but those to leases. Report with `run.fail`, and write nothing here."""
 
     def calm(self):
         """The storm is over: mend what would otherwise stay broken, and cause no more trouble."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import hashlib
 import logging
 import random
@@ -17,7 +18,8 @@ from tests.simulation.weather import Weather
 from tests.support.fake_api import Change, FakeApi
 from tests.support.virtual_time import VirtualClock
 
-_STEPS = 50
+_STEPS = 40
+_LULL_SECONDS = 5
 _POLL_SECONDS = 4
 _QUIET_SECONDS = 12  # For which nobody must write before the run counts as settled.
 _PATIENCE_SECONDS = 1500  # Longer than any of the product's timers.
@@ -127,6 +129,8 @@ class Run:
         for action in rng.choices(list(actions), list(actions.values()), k=_STEPS):
             if rng.random() < 0.7:
                 await asyncio.sleep(longest_gap_seconds * rng.random() ** 2)
+            if any(part.is_down() for part in self.parts) and rng.random() < 0.6:
+                await asyncio.sleep(_LULL_SECONDS)
             action()
 
     async def _settle(self, ask, quiet_seconds):
@@ -143,12 +147,11 @@ class Run:
 
     def _changed(self, change: Change):
         self.history.append((self._loop.time(), change))
-        if change.plural not in ("leases", "events") and not self._over:
+        if change.plural != "leases" and not self._over:
             for part in self.parts:
                 part.check(change)
 
     def _stray_error(self, _, context):
-        # A future that nobody awaited is reported when it is collected, which is no part of the history.
         if "exception" in context and not _killed():
             self.fail_with(context["exception"], context["message"])
 
@@ -199,10 +202,12 @@ def simulate(seed, kinds, logs=None):
     before = logger.handlers, logger.propagate, logger.level
     logger.propagate = False
     logger.setLevel(logging.ERROR if logs is None else logging.INFO)
+    gc.disable()  # When it runs is no part of the history, and weak references would tell.
     try:
         return loop.run_until_complete(main())
     finally:
         loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()
+        gc.enable()
         logger.handlers, logger.propagate, level = before
         logger.setLevel(level)

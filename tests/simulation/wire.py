@@ -34,7 +34,8 @@ class StormyWire(FakeTransport):
     def _land(self, request, fault, answer):
         response = None
         if fault not in ("lost request", "409", "429", "500"):
-            response = self.api._handle(request, self.name)
+            is_event = request.path.endswith("/events")  # Nothing reads those, so they are not stored.
+            response = HttpResponse(201, request.body) if is_event else self.api._handle(request, self.name)
         if fault == "lost answer":
             response = None
         elif fault[:3].isdecimal():

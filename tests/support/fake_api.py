@@ -12,6 +12,8 @@ model to the answers of a real kube-apiserver.
 
 import asyncio
 import base64
+import bisect
+import functools
 import itertools
 import re
 from collections import defaultdict
@@ -19,7 +21,7 @@ from collections.abc import Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote, unquote_plus
 
 from msgspec.json import decode, encode
 
@@ -170,10 +172,10 @@ class FakeApi:
 
     def _route(self, request):
         path, _, query = request.path.partition("?")
-        group, namespace, plural, name, subresource = map(unquote, _PATH.fullmatch(path).groups(""))
+        group, namespace, plural, name, subresource = _segments(path)
         if (group, plural) in map(_kind, self.missing):
             raise ApiError(404, "NotFound", "the server could not find the requested resource")
-        return (group, plural), (namespace, name), subresource, dict(parse_qsl(query))
+        return (group, plural), (namespace, name), subresource, dict(map(_parameter, filter(None, query.split("&"))))
 
     def _handle(self, request, writer):
         self._writer = writer
@@ -279,7 +281,7 @@ class _Watch:
         self.kind, (namespace, _), _, query = self._api._route(request)
         self._matches = _selector(namespace, query)
         self._from_version = int(query["resourceVersion"])
-        self._read_up_to = sum(version <= self._from_version for version, _, _ in self._api._history[self.kind])
+        self._read_up_to = bisect.bisect(self._api._history[self.kind], self._from_version, key=lambda entry: entry[0])
         self._ends_at = self._api.clock.monotonic() + int(query["timeoutSeconds"])
         self._ended = False
         self.broken = False
@@ -435,6 +437,16 @@ class FakeTransport:
             raise Unreachable(f"cannot reach the API server at {self.server}: the network is partitioned")
 
 
+@functools.lru_cache(4096)
+def _segments(path):
+    return tuple(map(unquote, _PATH.fullmatch(path).groups("")))
+
+
+@functools.lru_cache(4096)
+def _parameter(text):
+    return tuple(map(unquote_plus, text.split("=", 1)))
+
+
 def _complete(future):
     if not future.done():
         future.set_result(None)
@@ -477,21 +489,29 @@ def _field(obj, path):
 
 
 def _selector(namespace, query):
+    return _compiled(namespace, query.get("labelSelector", ""), query.get("fieldSelector", ""))
+
+
+@functools.lru_cache(4096)
+def _compiled(namespace, label_selector, field_selector):
     def terms(texts):
         found = [_TERM.fullmatch(term) for term in texts if term]
         if not all(found):
             raise ApiError(400, "BadRequest", f"the simulated server knows only = and != in selectors: {texts}")
         return [(term[1], term[2] != "!=", term[3]) for term in found]
 
-    written = query.get("labelSelector", "").split(",")
+    def has_labels(own):
+        by_value = all((own.get(key) == value) == equal for key, equal, value in labels)
+        return by_value and all((key in own) == present for key, present in keys)
+
+    written = label_selector.split(",")
     keys = [(term[2], not term[1]) for term in map(_KEY_TERM.fullmatch, written) if term]
     labels = terms([term for term in written if not _KEY_TERM.fullmatch(term)])
-    fields = terms(query.get("fieldSelector", "").split(","))
+    fields = terms(field_selector.split(","))
     return lambda obj: (
         namespace in ("", obj["metadata"].get("namespace"))
-        and all((obj["metadata"].get("labels", {}).get(key) == value) == equal for key, equal, value in labels)
-        and all((key in obj["metadata"].get("labels", {})) == present for key, present in keys)
-        and all((_field(obj, path) == value) == equal for path, equal, value in fields)
+        and (not fields or all((_field(obj, path) == value) == equal for path, equal, value in fields))
+        and (not label_selector or has_labels(obj["metadata"].get("labels", {})))
     )
 
 

@@ -23,7 +23,7 @@ class Fleet(Part):
         rng = self._rng = self.run.random("fleet")
         self._locking, self._mixed = rng.random() < 0.25, rng.random() < 0.4
         self._slowest_seconds = rng.choice([0.1, 3, 12])
-        racks = {f"rack{index}": rng.randint(1, 3) for index in range(rng.randint(1, 2))}
+        racks = {f"rack{index}": rng.randint(1 + (not index), 3) for index in range(rng.randint(1, 2))}
         self._nodes = {f"{rack}-n{n}": self._draw(rack, n) for rack, size in racks.items() for n in range(size)}
         for manifest in self._nodes.values():
             if rng.random() < 0.9:
@@ -77,11 +77,11 @@ class Fleet(Part):
 
     def _draw(self, rack, index):
         rng, name = self._rng, f"{rack}-n{index}"
-        fields = {"slots": rng.choice([3, 10]), "cpu": rng.choice([8, 32]), "labels": PLAIN | {RACK: rack}}
+        fields = {"slots": rng.choice([3, 10]), "cpu": rng.choice([8, 32, 32]), "labels": PLAIN | {RACK: rack}}
         if self._locking and rng.random() < 0.7:
             return hami_node(name, rng.choice([1, 2, 4]), **fields)
         model = rng.choice(list(MODELS)[: 1 + self._mixed])
-        return node(name, rng.choice([1, 2, 2, 4]), MODELS[model], model=model, **fields)
+        return node(name, rng.choice([1, 2, 4, 4]), MODELS[model], model=model, **fields)
 
     def _stored(self, name):
         return self.api.stored(NODES).get(("", name))

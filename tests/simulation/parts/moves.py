@@ -17,11 +17,11 @@ _OPERATORS_PATIENCE_SECONDS = 40
 class Moves(Part):
     def set_up(self):
         self._rng, self._serial = self.run.random("moves"), itertools.count()
-
-    def actions(self):
-        return {self._submit: self._rng.choice([0, 2])}
+        self._eager = self._rng.random() < 0.5
 
     def check(self, change):
+        if change.plural == "pods" and self._eager and change.new and is_waiting(change.new) and change.writer:
+            self.run.later(self._rng.random(), self._submit, change.new)
         if change.plural != "defrags" or _phase(change.old) == (phase := _phase(change.new)) or not phase:
             return
         self.run.totals[f"plans of moves: {phase}"] += 1
@@ -42,24 +42,29 @@ class Moves(Part):
         if ("", name) in self.api.stored(DEFRAGS):
             self.api.remove(DEFRAGS, name)
 
-    def _submit(self):
+    def _submit(self, newcomer):
+        """When the scheduler has said why a pod waits."""
         owners = self.run.part(Workloads).owners.values()
         pods = [pod for owner in owners if owner.name.startswith("web") for pod in owner.active()]
+        if not self.run.stormy or newcomer not in pods:
+            return
         movable = [pod for pod in pods if node_of(pod) and MOVABLE.items() <= pod["metadata"]["annotations"].items()]
-        pairs = list(itertools.product(filter(is_waiting, pods), movable))
-        plans = (self._plan(*pair) for pair in self._rng.sample(pairs, min(len(pairs), 8)))
-        if spec := next(filter(None, plans), None):
+        if spec := next(filter(None, (self._plan(newcomer, pod) for pod in movable)), None):
             self.api.put(DEFRAGS, {"metadata": {"name": f"plan{next(self._serial)}"}, "spec": spec})
 
     def _plan(self, newcomer, moved):
         """It knows of no reservation, so the scheduler refuses some."""
         meters = self.run.part(Meters)
-        room = Room(meters, meters.used).without(holding_of(moved))
-        if (place := room.place(want_of(newcomer), node_of(moved))) is None:
+        full = Room(meters, meters.used)
+        room = full.without(holding_of(moved))
+        if (
+            full.place(want_of(newcomer), node_of(moved))
+            or (place := room.place(want_of(newcomer), node_of(moved))) is None
+        ):
             return None
         room.add(place)
         nodes = itertools.chain(*self.run.part(Fleet).open_nodes().values())
-        if (home := next(filter(None, (room.place(want_of(moved), node) for node in nodes)), None)) is None:
+        if (home := next(filter(None, (room.place(want_of(moved), n) for n in nodes)), None)) is None:
             return None
         devices = [int(id.rpartition("gpu")[2]) for stage in home.stages for id, _, _ in stage]
         move = _identity(moved) | {"from": node_of(moved), "to": home.node, "devices": devices}

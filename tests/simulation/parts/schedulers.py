@@ -1,5 +1,8 @@
 """Two replicas of the real scheduler."""
 
+from unittest import mock
+
+from moorage.kube import informer
 from moorage.model.requests import Policy
 from moorage.scheduler.healing.limits import Limits
 from moorage.scheduler.service import Scheduler
@@ -16,15 +19,24 @@ class Schedulers(Part):
             auto_defrag=rng.random() < 0.3,
             brake=Limits(window_seconds=20, reset_floor=2, resets_at_once=1),  # It holds, and soon lets go.
         )
+        # Half of the runs take over as a large cluster's standby does, with no new list.
+        self._size = mock.patch.object(informer, "FEW_OBJECTS", rng.choice([0, informer.FEW_OBJECTS]))
+        self._size.start()
         self.replicas = [self.run.start(f"scheduler-{letter}", self._build) for letter in "ab"]
 
     def term(self):
         """The leader's, if one has caught up."""
         return next((term for each in self.replicas if each.program and (term := each.program.current_term())), None)
 
+    def is_down(self):
+        return not any(each.program.current_term() for each in self.replicas if not each.troubled)
+
     def unsettled(self):
         if not self.term():
             yield Problem("no-leader", "no scheduler leads")
+
+    def close(self):
+        self._size.stop()
 
     def _build(self, client, identity):
         return Scheduler(client, self.settings, identity)

@@ -13,7 +13,17 @@ from tests.support.gangs import HOST, RACK, group, member, tenant
 from tests.support.manifests import container, pod
 from tests.support.moves import MOVABLE
 
-_ASKS = [(1, None), (1, None), (2, None), (1, 4000), (1, 6000), (1, 10000), (2, 8000)]  # Devices, and MiB of each.
+_ASKS = [
+    (1, None),
+    (1, None),
+    (2, None),
+    (1, 4000),
+    (1, 6000),
+    (1, 10000),
+    (2, 8000),
+    (3, None),
+]  # Devices, and MiB of each.
+_MOST_STUCK = 2  # Users give up on older work that waits. A long backlog costs much and shows little.
 _NAMES = 3  # Of each sort in a namespace, so that names are used again.
 
 
@@ -24,7 +34,7 @@ class Workloads(Part):
         self.groups = {}  # Their shapes, by namespace and name.
         rng = self._rng = run.random("workloads")
         self._serial = itertools.count()
-        self._priorities = rng.choice([[0], [0, 0, 5], [0, 5, 9]])
+        self._priorities = rng.choice([[0], [0, 0, 5], [0, 5, 9], [0, 5, 9]])
         self._slowest_seconds = rng.choice([0.01, 1, 6])
 
     def actions(self):
@@ -44,7 +54,7 @@ class Workloads(Part):
         else:
             del owner.pods[metadata["name"]]
         for other in self.owners.values():
-            if other.name == owner.name and other.lacks_pods():
+            if (other.namespace, other.name) == (owner.namespace, owner.name) and other.lacks_pods():
                 self._soon(other.reconcile)
 
     def unsettled(self):
@@ -129,8 +139,9 @@ class Workloads(Part):
 
     def _free_name(self, sort):
         namespace, name = self._rng.choice(TEAMS), f"{sort}{self._rng.randrange(_NAMES)}"
+        stuck = [owner for owner in self.owners.values() if owner.replaces and not any(map(node_of, owner.active()))]
         for owner in self.owners.values():
-            if (owner.namespace, owner.name) == (namespace, name):
+            if (owner.namespace, owner.name) == (namespace, name) or owner in stuck[:-_MOST_STUCK]:
                 owner.end()
         return namespace, name
 
