@@ -8,8 +8,8 @@ import pytest
 from moorage.dialects.nodes import read_node
 from moorage.dialects.pods import read_request
 from moorage.eviction.survey import ENOUGH_PROSPECTS, Survey
-from moorage.eviction.terms import Cost, Terms, share_of
-from moorage.eviction.victims import clear_node
+from moorage.eviction.terms import FREE, Cost, Terms, share_of
+from moorage.eviction.victims import clear_node, victims_of
 from moorage.placement.fit import fit
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import tightest
@@ -48,6 +48,12 @@ def test_no_set_that_makes_room_is_cheaper(seed):
     sets = (keys for size in range(len(terms.costs) + 1) for keys in itertools.combinations(terms.costs, size))
     enough = [keys for keys in sets if fit(book.draft(lambda key, _, keys=keys: key not in keys), request, tightest)]
     assert finish(clear_node(ledger, "n", request, terms)).loss.cost == min(terms.loss(keys).cost for keys in enough)
+
+
+def test_a_pod_that_has_begun_to_leave_since_it_was_measured_is_no_victim():
+    terms = Tariff()
+    terms.costs = {"leaving": FREE, "staying": Cost(0, 1, 1, 0)}
+    assert [victim.keys for victim in victims_of(terms.costs, terms)] == [{"staying"}]
 
 
 def large_cluster(rank_of):

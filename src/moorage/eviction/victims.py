@@ -52,7 +52,7 @@ def victims_of(keys: Iterable[str], terms: Terms) -> list[Loss]:
     losses: list[Loss] = []
     seen: set[str] = set()
     for key in keys:
-        if key not in seen and (loss := terms.loss([key])):
+        if key not in seen and (loss := terms.loss([key])) and loss.keys:  # It has none once it goes anyway.
             losses.append(loss)
             seen |= loss.keys
     return sorted(losses, key=lambda loss: (loss.cost, min(loss.keys)), reverse=True)
