@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from moorage.gangs.gang import Gang, Key, Seat, Verdict
 from moorage.model.gangs import Obstacle
 from moorage.model.quotas import Account
+from moorage.model.requests import Booking
 from moorage.placement.ledger import Ledger
 from moorage.placement.quotas import Build, Excess, barring, costliest_build, least_usage, usage_of
 from moorage.placement.steps import Steps
@@ -40,6 +41,13 @@ def plan_within_limits(
             return narrowed, outcome
         if narrowed == (narrowed := _without(narrowed, excess.builds)):
             return problem, _over(excess)
+
+
+def is_within_limits(ledger: Ledger, gate: Gate, gang: Gang, seat: Seat, booking: Booking) -> bool:
+    """For a seat that is reserved with no new plan. The pod that it replaces may still count."""
+    account, quotas = gang.account_of(seat), ledger.quotas
+    over_quota = quotas.excess(account.namespace, [(account, usage_of(booking.grants))])
+    return not (over_quota or gate.excess(gang.key, [(account, booking)]))
 
 
 @contextmanager

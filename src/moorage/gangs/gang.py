@@ -92,6 +92,7 @@ class Gang:
     unsettled_since: float | None = None
     finished: int = 0  # Members of this run that have succeeded.
     carried: tuple[int, float] = (0, 0)  # The same of a run that lost its last members, and until when that counts.
+    finishers: set[str] = field(default_factory=set)  # The owners of those members.
     binding: int = 0  # Members whose bind is under way.
     last_joined: float = 0
 

@@ -9,9 +9,12 @@ import heapq
 import itertools
 import logging
 import math
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container, Hashable, Iterator
 
-from moorage.gangs.allowance import plan_within_limits, strangers_aside
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.gangs.allowance import is_within_limits, plan_within_limits, strangers_aside
 from moorage.gangs.claim import Claim
 from moorage.gangs.gang import NO_VERDICT, Effects, Gang, Key, Member, Order, Seat, Verdict
 from moorage.gangs.giving_way import holdings, who_gives_way
@@ -24,7 +27,7 @@ from moorage.gangs.waiting import Waiting
 from moorage.model.gangs import GangStatus, Obstacle, State
 from moorage.model.queues import NO_QUEUE
 from moorage.model.requests import Booking, DevicePolicy
-from moorage.placement.ledger import Ledger
+from moorage.placement.ledger import Ledger, Version
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Plan, Planner, Problem
 from moorage.planning.shortfall import Shortfall
@@ -57,7 +60,11 @@ class Keeper:
         self._ledger = ledger
         self._now = now
         self._planner = Planner(ledger, device_policy)
-        self._reservations = Reservations(ledger, lambda node: self.effects.room_freed(node))
+        self._reservations = Reservations(
+            ledger,
+            lambda node: self.effects.room_freed(node),
+            lambda gang, seat, booking: is_within_limits(ledger, self.gate, gang, seat, booking),
+        )
         self.succession = Succession(self._reservations, self.touch)
         self._groups = Groups(self._reservations, self._bind)
         self._pod_gangs = PodGangs(self._reservations, self.succession, self._bind, self._evict, disagreement)
@@ -70,6 +77,8 @@ class Keeper:
         self._alarm_ids = itertools.count()
         self._failures: dict[Hashable, Shortfall] = {}  # Good while the ledger's clock is `_failures_as_of`.
         self._failures_as_of = -1
+        self._lifts, self._lifts_claim = contextlib.ExitStack(), False  # Of the attempt under way.
+        self._paused: Gang | None = None
 
     def gang(self, key: Key) -> Gang:
         """For changing. Call `touch` afterwards."""
@@ -185,10 +194,12 @@ class Keeper:
                 # When its repair time ends, it may give way for any other.
                 expired = now >= gang.repair_deadline
                 self._waiting.retry([other for other in self._waiting.gangs if other.urgent] if expired else [gang])
-        while self._stale:
+        while len(self._stale) > (self._paused in self._stale):
             stale, self._stale = self._stale, {}
             for gang in stale:
-                if self.gangs.get(gang.key) is gang:
+                if gang is self._paused:
+                    self._stale[gang] = None
+                elif self.gangs.get(gang.key) is gang:
                     self._guarded(self._tidy, gang)
         if self._fleet_changed:
             self._waiting.retry(self._waiting.gangs)
@@ -211,9 +222,10 @@ class Keeper:
         self.review_claim()
         in_the_way = self.gate.hinders_an_owner(gang.key)
         first = not in_the_way and (self.claim.gang in (None, gang) or self.claim.yields_to(gang.place_in_line))
-        lifts_claim, heirs = first or gang.key in self.holds.by_heir, self.holds.open_to(gang.priority, gang.key)
+        self._lifts_claim = first or gang.key in self.holds.by_heir
         try:
-            with self.claim.lifted() if lifts_claim else contextlib.nullcontext(), self.holds.lifted(heirs):
+            with self._lifts:
+                self._lift_for(gang)
                 shortfall = yield from self._place(gang, started)
                 if shortfall:
                     yield from self._wait(gang, shortfall, first=first, may_evict=may_evict)
@@ -224,6 +236,27 @@ class Keeper:
             self.effects.stuck(gang)
         if shortfall and (cost := self._now() - started) > _COSTLY_SECONDS:
             gang.rests_until = self._now() + _REST_PER_SECOND * cost
+
+    def may_pause(self, gang: Gang) -> bool:
+        """Not if a member may have left room that is yet to be reserved."""
+        return not (gang.seats and gang in self._stale)
+
+    @contextlib.contextmanager
+    def paused(self, gang: Gang) -> Iterator[NDArray[np.bool_]]:
+        """Between steps of its attempt, so that pods may be placed. Gives the rows that they should leave to it."""
+        of_use = self._planner.rows_of_use(gang.problems)
+        self._lifts.close()
+        self._paused = gang
+        try:
+            yield of_use
+        finally:
+            self._paused = None
+            self._lift_for(gang)
+
+    def _lift_for(self, gang: Gang) -> None:
+        if self._lifts_claim:
+            self._lifts.enter_context(self.claim.lifted())
+        self._lifts.enter_context(self.holds.lifted(self.holds.open_to(gang.priority, gang.key)))
 
     def _suspect(self, node: str) -> None:
         for gang in self._reservations.gangs_on(node):
@@ -310,7 +343,7 @@ class Keeper:
         """Returns why the last of its wishes cannot be met, if none can."""
         shortfall, problems, allowed = None, gang.problems, []
         for seats, problem in zip(gang.wishes, problems, strict=True):
-            ledger_clock = self._ledger.table.clock
+            as_of = self._ledger.version
             accounts = {seat.rank: gang.account_of(seat) for seat in seats}
             narrowed, outcome = yield from plan_within_limits(
                 self._ledger, self.gate, gang.key, accounts, problem, self._plan
@@ -319,7 +352,7 @@ class Keeper:
             if not gang.problems:
                 return None  # It was reset meanwhile.
             if isinstance(outcome, dict):
-                self._install(gang, seats, outcome, started, recheck=ledger_clock != self._ledger.table.clock)
+                self._install(gang, seats, outcome, started, as_of)
                 return None
             shortfall = outcome
         if allowed != problems:
@@ -335,13 +368,12 @@ class Keeper:
             self._failures[signature] = outcome
         return outcome
 
-    def _install(self, gang: Gang, seats: list[Seat], plan: Plan, started: float, *, recheck: bool) -> None:
-        now = self._now()
+    def _install(self, gang: Gang, seats: list[Seat], plan: Plan, started: float, as_of: Version) -> None:
+        now, wanted = self._now(), {seat.request for seat in seats if seat.request}
+        gang.suspect_nodes |= self._ledger.outdated({booking.node for booking in plan.values()}, wanted, as_of)
         for seat in seats:
             gang.seats[seat.rank] = seat
             self._reservations.reserve(gang, seat, plan[seat.rank])
-            if recheck:
-                gang.suspect_nodes.add(seat.node)
         if gang.state is State.PENDING:
             gang.waited_ms, gang.planning_ms = 1000 * (now - gang.first_seen), 1000 * (now - started)
             if not gang.group_uid:

@@ -46,10 +46,10 @@ class PodGangs:
             roll.turn_away_dissenters(spec, settled)  # A stray pod must not disturb those that run.
             spec = settled
         gang.held = not roll.running and isinstance(spec, GangSpec) and self._succession.holds(gang, roll, spec, now)
+        if not roll.running and not (isinstance(spec, GangSpec) and self._may_yet_start(gang, spec, now)):
+            self._start_over(gang, now)
         if isinstance(spec, GangSpec):
             gang.spec = spec
-        if not roll.running and not (isinstance(spec, GangSpec) and self._may_yet_start(gang, now)):
-            self._start_over(gang, now)
         if isinstance(spec, Verdict):
             self._reservations.drop(gang, *(s for s in gang.seats.values() if not (s.member and s.member.node)))
             gang.verdict = spec if roll.pending else NO_VERDICT
@@ -69,9 +69,13 @@ class PodGangs:
         if not gang.seats:
             self._propose(gang, spec, roll, candidates, max(needed, 1), now)
 
-    def _may_yet_start(self, gang: Gang, now: float) -> bool:
-        """Whether a gang with no running member keeps its seats."""
-        return gang.held or gang.state is State.PREPARED or (gang.moving and now < gang.repair_deadline)
+    def _may_yet_start(self, gang: Gang, spec: GangSpec, now: float) -> bool:
+        """Whether a gang with no running member keeps its seats.
+
+        Other pods may have taken the old ones' names, and a saved plan does not say what it was made for.
+        """
+        under_way = gang.state is State.PREPARED or (gang.moving and now < gang.repair_deadline)
+        return gang.held or (under_way and spec == gang.spec)
 
     def _start_over(self, gang: Gang, now: float) -> None:
         if gang.state is not State.PENDING:
@@ -231,7 +235,9 @@ def _head_start(gang: Gang, spec: GangSpec, roll: Roll, now: float) -> int:
     if len(roll.pending) >= spec.minimum or not spec.counts_finished:
         return 0
     carried, until = gang.carried
-    return max(carried * (now < until) % spec.minimum, roll.finished_siblings() % spec.minimum)
+    owners = gang.finishers or {member.owner for member in roll.succeeded}  # A new leader has only the latter.
+    same_run = now < until and (not owners or any(member.owner in owners for member in roll.pending))
+    return max(carried * same_run % spec.minimum, roll.finished_siblings() % spec.minimum)
 
 
 def _new_seats(gang: Gang, members: Sequence[Member]) -> list[Seat]:

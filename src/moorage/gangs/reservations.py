@@ -25,7 +25,11 @@ def key_of(gang: Gang, seat: Seat) -> str:
 
 
 class Reservations:
-    def __init__(self, ledger: Ledger, room_freed: Callable[[str], None]) -> None:
+    def __init__(
+        self, ledger: Ledger, room_freed: Callable[[str], None], is_allowed: Callable[[Gang, Seat, Booking], bool]
+    ) -> None:
+        """`is_allowed` says whether quotas and queues let a seat have that booking."""
+        self._is_allowed = is_allowed
         self.ledger = ledger
         self._room_freed = room_freed
         self._seats_on: dict[str, Counter[Gang]] = {}
@@ -58,7 +62,7 @@ class Reservations:
         self.ledger.book(key_of(gang, seat), replace(booking, holder=gang.title))
 
     def reserve_again(self, gang: Gang, seat: Seat) -> None:
-        """Reserve the seat's own node, on the same devices if they are free. If it has no room, the seat loses it."""
+        """Reserve the seat's own node, on the same devices if they are free. With no room or no right, it loses it."""
         if seat.expected and seat.request and not seat.member:
             seat.request = gang.guess_from(seat.request)
         book, request = self.ledger.nodes.get(seat.node), seat.request
@@ -68,7 +72,7 @@ class Reservations:
                 if seat.node in self.ledger.unnetworked and _spans_nodes(gang):
                     request = networked(request)
                 booking = fit(book.unclaimed(), request, member_preference(request))
-            if booking:
+            if booking and self._is_allowed(gang, seat, booking):
                 self.reserve(gang, seat, booking)
                 return
         elif book and request and (terms := _terms(request, Verdict.POD_AFFINITY)):
@@ -83,7 +87,8 @@ class Reservations:
         """Pods are booked in their own right, so a bundle reserves only what they leave of it."""
         if seat.booking and tenants != seat.tenants:
             seat.tenants = tenants
-            self.ledger.book(key_of(gang, seat), replace(remainder(seat.booking, tenants), holder=gang.title))
+            left = remainder(seat.booking, tenants) if tenants else seat.booking
+            self.ledger.book(key_of(gang, seat), replace(left, holder=gang.title))
 
     def hand_over(self, gang: Gang, seat: Seat, member: Member) -> Booking:
         booking, seat.booking = seat.booking, None

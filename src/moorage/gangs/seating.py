@@ -21,6 +21,7 @@ class Seating:
             if not seat.member and (namesake := by_name.get(seat.pod)) and namesake.node:
                 seat.member = namesake
             if seat.member and seat.member.succeeded:
+                gang.finishers = {seat.member.owner, *(gang.finishers if gang.finished else ())}
                 gang.finished += 1
                 self._reservations.drop(gang, seat)
             elif seat.member and seat.member.node and (seat.member.active or seat.member.node == seat.node):
