@@ -5,6 +5,7 @@ Its owner feeds events to `cluster`, calls `next_turn` until that gives nothing,
 
 import math
 from collections import deque
+from contextlib import closing
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from moorage.model.requests import Booking, Request
 from moorage.placement.effort import Effort
 from moorage.placement.engine import Engine
 from moorage.placement.holds import Heir
+from moorage.placement.labels import Mask
 from moorage.placement.steps import Steps
 from moorage.scheduler.cluster import Cluster, Listener, PendingPod
 from moorage.scheduler.defrag.mover import Mover
@@ -29,6 +31,8 @@ from moorage.scheduler.queues.steward import Steward
 from moorage.scheduler.remedy import Remedy
 from moorage.scheduler.reserver import Reserver
 from moorage.scheduler.settings import Settings
+
+_PLANNING_SECONDS, _PAUSE_SECONDS, _DECISIONS_PER_PAUSE = 0.15, 0.05, 64
 
 
 class Decider(Listener):
@@ -82,10 +86,22 @@ class Decider(Listener):
         return line is not None
 
     def attempt(self, gang: Gang) -> Steps[None]:
-        """Call neither `next_turn` nor `work` until it ends: the ledger may hold trials."""
-        self._keeper.tidy()
-        if self._keeper.first_due() is gang:
-            yield from self._keeper.attempt(gang)
+        """Call neither `next_turn` nor `work` until it ends: the ledger may hold trials.
+
+        One that takes long pauses now and then, to place pods on nodes that are of no use to the gang.
+        """
+        keeper, now = self._keeper, self.cluster.now
+        keeper.tidy()
+        if keeper.first_due() is not gang:
+            return
+        pause_at = now() + _PLANNING_SECONDS
+        with closing(keeper.attempt(gang)) as steps:
+            for _ in steps:
+                yield
+                if now() >= pause_at and self.lines.next_line() and keeper.may_pause(gang):
+                    with keeper.paused(gang) as kept:
+                        self._decide_beside(kept)
+                    pause_at = now() + _PLANNING_SECONDS
 
     def next_alarm(self) -> float:
         """When `next_turn` has something to do, if nothing happens before."""
@@ -187,21 +203,35 @@ class Decider(Listener):
         if pod and isinstance(need, Request) and (booking := self._finder.place_in_hold(pod, need)):
             self._place(pod, need, booking)
 
-    def _decide(self, line: Line) -> None:
+    def _decide_beside(self, kept: Mask) -> None:
+        ends_at = self.cluster.now() + _PAUSE_SECONDS
+        for _ in range(_DECISIONS_PER_PAUSE):
+            self._keeper.tidy()
+            self._admission.review()
+            self._finder.unpark_helped()
+            if not ((line := self.lines.next_line()) and self._decide(line, kept) and self.cluster.now() < ends_at):
+                return
+
+    def _decide(self, line: Line, kept: Mask | None = None) -> bool:
+        """Returns False, and leaves the line ready, if it fits only on rows that are `kept`."""
         pod = line.first()
         assert isinstance(pod.need, Request)
         if (request := self._admission.admit(pod, pod.need)) is None:
-            return
+            return True
         if request != line.request:
             line = self.lines.narrow(line, request)
         request = line.request
         self._outlet.decided()
         if (booking := self._finder.place_or_park(line)) is None:
             self.rationing.settled(pod)
-            return
+            return True
         if self._outlet.is_stuck(booking.node):
             booking = self._choose_unlocked(request) or booking
-        self._place(pod, request, booking)
+        if kept is not None and kept[self.engine.ledger.nodes[booking.node].row]:
+            booking = self.engine.choose(request, np.flatnonzero(~kept), Effort())
+        if booking:
+            self._place(pod, request, booking)
+        return booking is not None
 
     def _place(self, pod: PendingPod, request: Request, booking: Booking) -> None:
         if booking.grants or booking.unnamed:
