@@ -3,22 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import msgspec
-
 from moorage.assembler.chores import Chores
 from moorage.assembler.metrics import Metrics
 from moorage.dialects import objects
 from moorage.dialects.instances import keys
 from moorage.dialects.instances.routes import UNMARKED, Marks, is_ready, metadata_changes, readiness
 from moorage.kube.client import Client
+from moorage.kube.decoding import read_answer
 from moorage.kube.errors import KubeError, NotFound
 from moorage.kube.informer import Informer
 from moorage.kube.resources import PODS, Ref
 
 WORKERS = 16
 _MOST_PATCHES = 5  # At one go. An offer and its withdrawal take two each.
-
-_decode_pod = msgspec.json.Decoder(objects.Pod).decode
 
 
 @dataclass(slots=True)
@@ -98,7 +95,7 @@ class Router:
                 if (answer := await self._patch(known)) is None:
                     break
                 self._metrics.patches.inc()
-                self._learn(_decode_pod(answer))
+                self._learn(read_answer(answer, objects.Pod))
             else:
                 raise KubeError("its changes do not last. Check whether an admission webhook undoes them.")
         except NotFound:

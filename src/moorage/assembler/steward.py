@@ -26,6 +26,7 @@ from moorage.dialects.instances.routes import UNMARKED, Marks, marks_for
 from moorage.dialects.writes import clipped
 from moorage.kube.client import Client
 from moorage.kube.clock import wait_for
+from moorage.kube.decoding import read_answer
 from moorage.kube.errors import KubeError
 from moorage.kube.events import Events
 from moorage.kube.resources import INSTANCES, Ref
@@ -37,7 +38,6 @@ log = logging.getLogger(__name__)
 
 # A decision reads every member, so news gathers for a time in proportion. That caps the share of CPU it can take.
 _GATHER_SECONDS, _GATHER_SECONDS_PER_MEMBER = 0.01, 0.00005
-_decode_instance = msgspec.json.Decoder(Instance).decode
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -199,7 +199,7 @@ class Steward:
             around.metrics.saves.labels("failed").inc()
             raise
         around.metrics.saves.labels("saved").inc()
-        self.adopt(_decode_instance(answer))
+        self.adopt(read_answer(answer, Instance))
 
     def _decide(self) -> InstanceStatus | None:
         self._news.clear()

@@ -16,11 +16,14 @@ from moorage.model.errors import InvalidInput
 
 DEVICE_MODELS = "moorage.dev/device-models"
 # In one pod. The work of placing it, and the size of its grant, grow with these.
+MAX_CONTAINERS = 1024
 MAX_ASKS = 128
 MAX_DEVICES_ASKED = 4096
 
 
 def read_asks(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> tuple[Ask, ...]:
+    if len(pod.spec.containers) + len(pod.spec.init_containers) > MAX_CONTAINERS:
+        raise InvalidInput(f"the pod has more than {MAX_CONTAINERS:,} containers. Split it.")
     asks = []
     annotations = pod.metadata.annotations
     for container, role in containers(pod.spec):

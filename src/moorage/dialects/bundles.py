@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from moorage.dialects import objects, quantity
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.pods import read_request
+from moorage.dialects.rules import check_label_count
 from moorage.dialects.vendors import Vendor
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import Bundle
@@ -36,6 +37,7 @@ def read_bundle(
     catalog: Catalog = DEFAULT_CATALOG,
 ) -> Bundle:
     """Equal bundles are one object. The text of an error starts with one of the two fields' names."""
+    check_label_count(selector, selector_field)
     limits = _quantities(resources, resources_field, catalog.nvidia)
     container = objects.Container(_CONTAINER, objects.Resources(limits=limits))
     spec = objects.PodSpec(containers=(container,), tolerations=tolerations)

@@ -1,7 +1,7 @@
 """The Gang object: a placement group's spec, and any gang's status."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any
@@ -37,6 +37,7 @@ CREATOR_LABEL = "moorage.dev/creator"  # On the Lease of a process that makes pl
 GROUP_NAME = "moorage.dev/group-name"  # Annotation: the name that a placement group was given. Empty for none.
 SEAT = "moorage.dev/seat"
 
+MAX_TOLERATIONS = 256  # Each bundle has them all.
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _Count = Annotated[int, Meta(ge=0)]
 
@@ -126,7 +127,9 @@ def written_levels(gang: GangObject) -> list[WrittenLevel]:
     return decode_field(gang.spec.topology, list[WrittenLevel], "spec.topology") or []
 
 
-def check_tolerations(tolerations: Iterable[objects.Toleration], field: str) -> None:
+def check_tolerations(tolerations: Sequence[objects.Toleration], field: str) -> None:
+    if len(tolerations) > MAX_TOLERATIONS:
+        raise InvalidInput(f"{field} has {len(tolerations):,} entries, and the most is {MAX_TOLERATIONS}.")
     for index, toleration in enumerate(tolerations):
         if toleration.operator not in ("", "Equal", "Exists"):
             raise InvalidInput(f"{field}[{index}].operator is {toleration.operator!r}. Use Equal or Exists.")

@@ -2,6 +2,7 @@
 
 import re
 
+from moorage.model.devices import MAX_DEVICES
 from moorage.model.errors import InvalidInput
 
 _INTEGER = re.compile(r"-?[0-9]{1,10}")
@@ -11,7 +12,10 @@ _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": 
 
 def records(text: str) -> list[list[str]]:
     """The fields of each device."""
-    return [piece.strip().split(",") for piece in text.split(":") if "," in piece]
+    pieces = [piece for piece in text.split(":") if "," in piece]
+    if len(pieces) > MAX_DEVICES:
+        raise InvalidInput(f"lists {len(pieces):,} devices, and a node may have {MAX_DEVICES:,}")
+    return [piece.strip().split(",") for piece in pieces]
 
 
 def integer(text: str, most: int = 2**30, least: int = 0) -> int:

@@ -93,7 +93,7 @@ class _ShareRecord(Struct, omit_defaults=True, gc=False):
 
 
 class _GrantRecord(_Versioned):
-    containers: dict[str, list[_ShareRecord]]
+    containers: dict[str, Annotated[list[_ShareRecord], Meta(max_length=MAX_DEVICES)]]
 
 
 _Record = TypeVar("_Record", bound=_Versioned)

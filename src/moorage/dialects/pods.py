@@ -26,6 +26,7 @@ from moorage.model.rules import HostPort
 
 POLICY = "moorage.dev/policy"
 
+MAX_HOST_PORTS = 1024  # Each is compared with every port that a node has in use.
 _MOST_REMEMBERED = 4096
 
 _Reading = TypeVar("_Reading")
@@ -77,12 +78,14 @@ def read_request(pod: objects.Pod, catalog: Catalog = DEFAULT_CATALOG) -> Reques
     for name, amount in resources.items():
         if amount > MAX_AMOUNT:
             raise InvalidInput(f"the request for {name} is larger than any node can be. Check its unit.")
+    if len(ports := host_ports(pod.spec)) > MAX_HOST_PORTS:
+        raise InvalidInput(f"the pod has {len(ports):,} host ports, and the most is {MAX_HOST_PORTS:,}.")
     policy, device_policy = _foreign_policies(pod.metadata.annotations, asks)
     return Request(
         resources=tuple(resources.items()),
         asks=asks,
         rules=read_rules(pod.spec),
-        ports=host_ports(pod.spec),
+        ports=ports,
         policy=_read_policy(pod.metadata.annotations.get(POLICY)) or policy,
         device_policy=device_policy,
         presence=read_presence(pod),

@@ -1,10 +1,12 @@
 """Reads a pod's rules about nodes, and refuses those that the engine does not evaluate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 
 from moorage.dialects import objects
 from moorage.model.errors import InvalidInput
 from moorage.model.rules import NODE_NAME_KEY, NodeRules, Operator, Requirement, Toleration
+
+MAX_NODE_LABELS = 256  # In one pod's rules. Each becomes a column of the label index, for every node.
 
 
 class UnsupportedRule(InvalidInput):
@@ -21,7 +23,7 @@ def read_rules(spec: objects.PodSpec) -> NodeRules:
         raise UnsupportedRule(
             f"{field} is a hard rule that Moorage does not evaluate. Remove it, or use another scheduler for this pod."
         )
-    return NodeRules(
+    rules = NodeRules(
         selector=equalities(spec.node_selector),
         affinity=_node_affinity(spec.affinity),
         tolerations=tuple(
@@ -30,6 +32,15 @@ def read_rules(spec: objects.PodSpec) -> NodeRules:
         ),
         preferred=_preferred_nodes(spec.affinity),
     )
+    if spec.node_selector or spec.affinity:
+        terms = (rules.selector, *(rules.affinity or ()), *(term for _, term in rules.preferred))
+        check_label_count({each.key for term in terms for each in term}, "spec.nodeSelector with spec.affinity")
+    return rules
+
+
+def check_label_count(keys: Sized, field: str) -> None:
+    if len(keys) > MAX_NODE_LABELS:
+        raise InvalidInput(f"{field} names {len(keys):,} node labels, and the most is {MAX_NODE_LABELS}.")
 
 
 def read_selector(selector: objects.LabelSelector) -> tuple[Requirement, ...]:

@@ -25,6 +25,7 @@ from moorage.doctor.findings import Unknown, known
 from moorage.doctor.installation import Component, Role, components_of
 from moorage.doctor.needs import Need, needs_of
 from moorage.kube.client import Client
+from moorage.kube.decoding import read_answer
 from moorage.kube.errors import ApiError, NotFound
 from moorage.kube.resources import (
     CONFIG_MAPS,
@@ -253,7 +254,7 @@ async def _trial(
         answer = await client.create(PODS, pod, namespace=namespace, dry_run=True)
     except ApiError as error:
         return Trial(namespace=namespace, namespace_labels=labels, refusal=error.message)
-    return Trial(namespace=namespace, namespace_labels=labels, pod=msgspec.json.decode(answer, type=objects.Pod))
+    return Trial(namespace=namespace, namespace_labels=labels, pod=read_answer(answer, objects.Pod))
 
 
 def _trial_pod(scheduler_name: str, catalog: Catalog) -> dict[str, object]:

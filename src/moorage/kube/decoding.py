@@ -129,6 +129,13 @@ def reader_for(type: type[T]) -> Reader[T]:
     return _reader(type)  # type: ignore[arg-type]  # mypy doubts that a class is hashable.
 
 
+def read_answer(answer: bytes, type: type[T]) -> T:
+    """The object that a write returned. Its author may have nested some part of it without end. Raises KubeError."""
+    if isinstance(item := reader_for(type).item(answer), Unreadable):
+        raise KubeError(f"cannot read the API server's answer: {item.error}")
+    return item
+
+
 def failure(status: int, body: bytes) -> ApiError:
     """The error for a failed answer, which may come from a proxy and so need not be a Status."""
     try:

@@ -35,7 +35,10 @@ class _Output(Struct):
 
 
 async def run(plugin: Plugin, cluster: Cluster, authority: str, clock: Clock) -> Credentials:
-    output = await _output(plugin, cluster, authority, clock)
+    return read_credentials(await _output(plugin, cluster, authority, clock), plugin)
+
+
+def read_credentials(output: bytes, plugin: Plugin) -> Credentials:
     try:
         credentials = msgspec.json.decode(output, type=_Output).status
     except MALFORMED as error:

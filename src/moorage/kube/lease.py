@@ -15,13 +15,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.kube.client import Client
 from moorage.kube.clock import wait_for
-from moorage.kube.decoding import Metadata
+from moorage.kube.decoding import Metadata, read_answer
 from moorage.kube.errors import Conflict, KubeError, NotFound, NotLeader
 from moorage.kube.informer import Informer
 from moorage.kube.resources import LEASES
@@ -261,10 +260,7 @@ class LeaderElector:
         else:
             lease = replace(self._seen, spec=spec)
             answer = await self._client.replace(LEASES, self._name, lease, namespace=self._namespace)
-        try:
-            self._seen = msgspec.json.decode(answer, type=_Lease)
-        except msgspec.DecodeError as error:
-            raise KubeError(f"the API server's answer is not a Lease: {error}") from error
+        self._seen = read_answer(answer, _Lease)
         return sent
 
     def _is_mine(self) -> bool:

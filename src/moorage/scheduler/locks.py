@@ -10,13 +10,13 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import msgspec
 from msgspec import Struct
 
 from moorage.dialects import objects
 from moorage.dialects.locks import Lock, is_past_allocation, locks_on, read_lock, write_lock
 from moorage.kube.client import Client
 from moorage.kube.clock import wait_for
+from moorage.kube.decoding import read_answer
 from moorage.kube.errors import ApiError, BadConfig, Conflict, KubeError, NotFound, Unreachable
 from moorage.kube.resources import NODES, PODS, Ref
 
@@ -219,7 +219,7 @@ class NodeLocks:
         except Conflict:
             await self._look(node)
             return False
-        self.see(msgspec.json.decode(answer, type=_NodeHead).metadata)
+        self.see(read_answer(answer, _NodeHead).metadata)
         return True
 
     async def _look(self, node: str) -> None:

@@ -142,12 +142,12 @@ def _places(members: list[_ReplicatedJob], part: str) -> dict[str, _Place]:
     members = _leaders_first(members)
     sizes = list(map(_size, members))
     inherited = shared_annotations(job.template.spec.template.metadata.annotations for job in members)
-    places, first_rank = {}, 0
+    places, first_rank, minimum = {}, 0, max(1, sum(sizes))
     for job in members:
         counts = job.template.spec
         places[job.name] = _Place(
             part=part,
-            minimum=max(1, sum(sizes)),
+            minimum=minimum,
             first_rank=first_rank,
             job_size=counts.at_once,
             indexes=_indexes(counts),

@@ -13,6 +13,7 @@ from msgspec.structs import FieldInfo
 from moorage.dialects import objects
 from moorage.dialects.catalog import Catalog
 from moorage.dialects.storage.sources import read_mounts
+from moorage.inputs.json_text import parse_json
 
 _UNREAD_FIELDS = frozenset({"env", "lastFailure", "message", "podIP", "resourceVersion"})
 _READ_DOMAINS = ("moorage.dev", "hami.io", "volcano.sh", "k8s.io", "x-k8s.io", "kubernetes.io")
@@ -28,7 +29,7 @@ class Pruner:
     def prune(self, value: Any) -> Any:
         """Plain data that decodes to the same, as far as scheduling can tell."""
         if isinstance(value, Raw):
-            return self.prune(msgspec.json.decode(value))
+            return self.prune(parse_json(bytes(value), prune=True))
         if isinstance(value, Struct):
             pairs = ((field, getattr(value, field.name)) for field in _fields(type(value)))
             value = {field.encode_name: each for field, each in pairs if not _is_default(field, each)}

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-import msgspec
 from msgspec import Struct
 
 from moorage.dialects.defrag import DefragObject, Phase, Spec, defrag_body, name_prefix
 from moorage.eviction.moves_trial import Failure, Want
 from moorage.gangs.gang import Gang
 from moorage.kube.client import Client
+from moorage.kube.decoding import read_answer
 from moorage.kube.errors import KubeError, NotFound, Unreachable
 from moorage.kube.resources import DEFRAGS
 from moorage.model.errors import NoSuchObject
@@ -57,7 +57,7 @@ async def carry_out(client: Client, spec: Spec, on_progress: Callable[[str], Non
         created = await client.create(DEFRAGS, defrag_body(spec, generateName=name_prefix(spec.newcomer)))
     except NotFound:
         raise KubeError("the Defrag resource is not installed. Run: moorage crds | kubectl apply -f -") from None
-    stored, clock = msgspec.json.decode(created, type=DefragObject), client.clock
+    stored, clock = read_answer(created, DefragObject), client.clock
     name, deadline = stored.metadata.name, clock.monotonic() + _PICKUP_SECONDS
     on_progress(f"Created the Defrag {name}.")
 

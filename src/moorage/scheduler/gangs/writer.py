@@ -5,7 +5,6 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -13,7 +12,7 @@ from moorage.dialects.gang_objects import GangObject, pod_gang_body, status_body
 from moorage.gangs.gang import Gang, Key
 from moorage.gangs.status import status_of
 from moorage.kube.client import Client
-from moorage.kube.decoding import Metadata
+from moorage.kube.decoding import Metadata, read_answer
 from moorage.kube.errors import ApiError, BadConfig, Conflict, KubeError, NotFound, Unreachable
 from moorage.kube.resources import GANGS, Ref
 from moorage.scheduler.cluster import Cluster
@@ -124,7 +123,7 @@ class Writer:
     async def _create(self, gang: Gang) -> None:
         namespace, name = gang.key
         answer = await self._client.create(GANGS, pod_gang_body(name, _source(gang) or "its pods"), namespace=namespace)
-        metadata = msgspec.json.decode(answer, type=_Written).metadata
+        metadata = read_answer(answer, _Written).metadata
         self._cluster.records.stored.setdefault(gang.key, Record(metadata.uid, metadata.resource_version))
         self._cluster.keeper.touch(self._cluster.keeper.gang(gang.key))
 
@@ -138,7 +137,7 @@ class Writer:
             except KubeError:
                 record.status = None  # It may have landed, so even a return to the old status must be written.
                 raise
-            record.version, record.status = msgspec.json.decode(answer, type=_Written).metadata.resource_version, status
+            record.version, record.status = read_answer(answer, _Written).metadata.resource_version, status
         if self._cluster.records.stored.get(gang.key) is record:
             self._cluster.keeper.saved(gang, revision)
 
