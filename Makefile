@@ -5,7 +5,7 @@ RAY := $(VENV)/ray
 TORCH := $(VENV)/torch
 WORKERS ?= 3
 
-.PHONY: demo test test-lengthy simulate e2e lint format bench chaos constraints clean
+.PHONY: demo test test-lengthy simulate fuzz e2e lint format bench chaos constraints clean
 
 demo: $(VENV)/.ready
 	$(BIN)/moorage demo
@@ -19,6 +19,9 @@ test-lengthy: $(VENV)/.ready
 
 simulate: $(VENV)/.ready
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+fuzz: $(VENV)/.ready
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 e2e: $(VENV)/.ready $(TORCH)/.model
 	$(BIN)/python -m e2e $(ARGS)

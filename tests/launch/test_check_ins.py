@@ -1,12 +1,13 @@
 """How a real launcher deals with an assembler that is away, refuses, or is not to be trusted."""
 
+import gzip
 import itertools
 
 from aiohttp import web
 
 from moorage.http.listening import serving
 from moorage.http.tls import Certificates
-from moorage.launch.client import retry_pauses
+from moorage.launch.client import LARGEST_ANSWER_BYTES, retry_pauses
 from moorage.model.orders import Action
 from tests.launch.rig import Assembler
 from tests.support.certificates import Authority
@@ -27,11 +28,13 @@ async def test_a_refusal_is_printed_once_and_retried_until_it_is_lifted(pod):
 
 async def test_the_engine_runs_on_through_every_kind_of_bad_answer(pod):
     [engine] = await pod.running()
+    bomb = gzip.compress(bytes(LARGEST_ANSWER_BYTES + 1), compresslevel=1)
     for refusal, printed in [
         (lambda: web.json_response({"error": "no such member"}, status=403), "403: no such member"),
         (lambda: web.Response(status=307, headers={"Location": "/v1/rank-table?run=moved"}), "307"),
         (lambda: web.Response(text="<html>"), "cannot read the assembler's order"),
         (lambda: web.json_response({"version": 2, "action": "exit", "tag": "t"}), "it has version 2"),
+        (lambda: web.Response(body=bomb, headers={"Content-Encoding": "gzip"}), "larger than the limit of 64 MiB"),
     ]:
         pod.assembler.refuse(refusal)
         await pod.prints(printed)

@@ -1,0 +1,79 @@
+"""A parser with valid samples, and the run that feeds it damaged ones."""
+
+import logging
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import hypothesis
+from hypothesis import strategies as st
+
+from moorage.model.errors import InvalidInput
+from tests.fuzz.mutations import JSON_FRAGMENTS, Mutant, encode
+
+LONGEST_ERROR = 4200  # With whatever introduces it.
+
+# Each edit has a seed of its own, so shrinking drops those that do not matter.
+_EDITS = st.lists(st.tuples(st.binary(min_size=6, max_size=6), st.text() | st.binary()), min_size=1, max_size=3)
+
+
+@dataclass(frozen=True)
+class Target:
+    use: Callable[[bytes], object]  # Parses, hands the value to whatever takes it next, and checks the result.
+    samples: Sequence[Any]
+    refusal: type[Exception] = InvalidInput
+    write: Callable[[Any], bytes] = encode
+    fragments: tuple[bytes, ...] = JSON_FRAGMENTS
+
+    def damaged(self, edits: Sequence[tuple[bytes, str | bytes]]) -> bytes:
+        mutant = Mutant(Random(edits[0][0][::-1]).choice(self.samples), self.fragments)
+        for seed, noise in edits:
+            mutant.edit(Random(seed), noise)
+        return mutant.written(self.write)
+
+    def accepts(self, data: bytes) -> bool:
+        """Any error but the parser's own is a fault, and so is one of NumPy's warnings."""
+        try:
+            with warnings.catch_warnings(action="error", category=RuntimeWarning):
+                self.use(data)
+        except self.refusal as error:
+            message = str(error)
+        else:
+            return True
+        assert 0 < len(message) <= LONGEST_ERROR, f"the error has {len(message)} characters"
+        return False
+
+
+def fuzz(target: Target, *, seed: int, examples: int) -> Counter[bool]:
+    """How many inputs were accepted, and how many refused."""
+    verdicts: Counter[bool] = Counter()
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=examples, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+    )
+    @hypothesis.given(_EDITS)
+    def run(edits: list[tuple[bytes, str | bytes]]) -> None:
+        data = target.damaged(edits)
+        hypothesis.note(f"input: {data!r:.10000}")
+        verdicts[target.accepts(data)] += 1
+
+    logging.disable(logging.WARNING)
+    try:
+        run()
+    finally:
+        logging.disable(logging.NOTSET)
+    return verdicts
+
+
+@contextmanager
+def saved(data: bytes, name: str = "input") -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, name)).write_bytes(data)
+        yield path
