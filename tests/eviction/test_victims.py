@@ -51,7 +51,11 @@ def test_no_set_that_makes_room_is_cheaper(seed):
 
 
 def test_a_pod_that_has_begun_to_leave_since_it_was_measured_is_no_victim():
-    terms = Tariff()
+    class LiveTariff(Tariff):
+        def loss(self, keys):  # Like the scheduler's, it leaves out what goes anyway.
+            return super().loss([key for key in keys if self.toll(key) != FREE])
+
+    terms = LiveTariff()
     terms.costs = {"leaving": FREE, "staying": Cost(0, 1, 1, 0)}
     assert [victim.keys for victim in victims_of(terms.costs, terms)] == [{"staying"}]
 
