@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # Against a renew deadline of 10 s and a lease of 15 s. A brief pause may outlast the first, or not.
 _BRIEF_PAUSE_SECONDS, _LONG_PAUSE_SECONDS = (2, 13), (16, 24)
+_LONGEST_REST_SECONDS = 45
 _DOWN_SECONDS = (0, 6)
 _RACK_AWAY_SECONDS = (0, 20)
 _FAULT_SECONDS = (2, 8)
@@ -58,7 +59,7 @@ class Disturber:
 
     async def run(self, seed: int, seconds: float) -> None:
         """It takes longer than `seconds` if every kind has not had a turn by then."""
-        longest_rest = min(30, seconds / 20)
+        longest_rest = min(_LONGEST_REST_SECONDS, seconds / 8)
         deadline = time.monotonic() + seconds
 
         async def run_lane(number: int, service: Service, strikes: dict[str, _Strike]) -> None:

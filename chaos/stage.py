@@ -59,12 +59,10 @@ class Stage:
         self.replicas: dict[Service, list[Replica]] = {service: [] for service in Service}
 
     def start_services(self, scheduler_flags: Sequence[str]) -> None:
-        for service, flags in ((Service.SCHEDULER, (*_BRAKE_OFF, *scheduler_flags)), (Service.ASSEMBLER, ())):
-            for name in (f"{service}-a", f"{service}-b"):
-                address = f"{LOOPBACK}:{free_port()}"
-                access = (f"--kubeconfig={self.plane.kubeconfig}", f"--listen={address}")
-                self.plane.processes.start(name, [sys.executable, "-m", "moorage", service, *access, *flags])
-                self.replicas[service].append(Replica(name, f"http://{address}"))
+        # Two schedulers with one policy mostly choose alike, which would hide a moment in which both lead.
+        for letter, policy in (("a", "priced"), ("b", "spread")):
+            self._start(Service.SCHEDULER, letter, f"--policy={policy}", *_BRAKE_OFF, *scheduler_flags)
+            self._start(Service.ASSEMBLER, letter)
 
     async def leader(self, service: Service) -> Replica:
         """Waits until there is one."""
@@ -98,6 +96,12 @@ class Stage:
                 revision = (await answer.json())["header"]["revision"]
             async with etcd.post("/v3/kv/compaction", json={"revision": revision, "physical": True}):
                 pass
+
+    def _start(self, service: Service, letter: str, *flags: str) -> None:
+        name, address = f"{service}-{letter}", f"{LOOPBACK}:{free_port()}"
+        access = (f"--kubeconfig={self.plane.kubeconfig}", f"--listen={address}")
+        self.plane.processes.start(name, [sys.executable, "-m", "moorage", service, *access, *flags])
+        self.replicas[service].append(Replica(name, f"http://{address}"))
 
 
 @asynccontextmanager
