@@ -1,6 +1,8 @@
 """A standby that has kept its books warm takes over."""
 
+import gc
 import math
+import weakref
 
 import pytest
 
@@ -8,7 +10,7 @@ from moorage.dialects.writes import NUDGE
 from moorage.kube import informer
 from moorage.kube.resources import LEASES, NODES, PODS
 from tests.support.gangs import gang, in_state, nodes_of, rack, remove, seats
-from tests.support.manifests import grant, node, pod
+from tests.support.manifests import container, grant, node, pod
 from tests.support.world import simulated
 
 LEASE_SECONDS = 15
@@ -118,7 +120,8 @@ async def test_a_standby_writes_nothing_and_keeps_nothing_of_what_has_come_and_g
         world.add(*gang(f"g{number}", 2), pod(f"plain-{number}", cpu=1), nominee)
         await in_state(world, f"g{number}", "CREATED")
         cluster = waiting.cluster
-        assert [booking.grants for booking in cluster.ledger.bookings.values()] == [()]
+        assert [bool(booking.grants) for booking in cluster.ledger.bookings.values()].count(True) == 2
+        assert not any(booking.holder for booking in cluster.ledger.bookings.values())
         assert not any((cluster.pending, cluster.keeper.gangs, cluster.holds.by_heir, waiting.decider.lines))
         remove(world, *(each["metadata"]["name"] for each in world.api.all(PODS)))
         await world.pass_time()
@@ -148,12 +151,41 @@ async def test_a_deposed_leader_forgets_the_bookings_that_it_had_only_assumed(wo
     first.wire.lose_request(path="/binding", times=math.inf)
     world.add(pod("p", 1))
     await world.until(lambda: first.term.cluster.assumed)
+    books = weakref.ref(first.term.cluster)
     second.wire.lose_request(path="/binding", times=math.inf)
     first.wire.answer(500, path="/leases", times=math.inf)
     await world.until(lambda: second.term)
     first.wire.heal()
     await second.kill()
     assert await world.bound("p") == "n"
+    gc.collect()
+    assert books() is None
+
+
+@simulated
+async def test_a_new_leader_knows_the_members_of_a_running_gang(world):
+    world.add(*rack("r", 2), *(members := gang("g", 2)))
+    leader, standby = await leader_and_standby(world)
+    await in_state(world, "g", "CREATED")
+    before = nodes_of(world, "g")
+    await leader.kill()
+    await world.until(lambda: standby.term)
+    world.add(pod("rival", 8))
+    remove(world, "g-1")
+    await in_state(world, "g", "RESCHEDULING")
+    world.add(members[1])
+    await in_state(world, "g", "CREATED")
+    assert world.placements() == before
+
+
+@simulated
+async def test_a_pod_that_is_set_aside_does_not_keep_its_page(world):
+    main = container(gpus=1, env=[{"name": "A", "value": "b"}])
+    world.add(pod("p", containers=[main], volumes=[{"name": "v", "emptyDir": {}}]))
+    _, standby = await leader_and_standby(world)
+    [kept] = standby.scheduler._term.informers._set_aside.values()
+    raws = [kept.spec.containers[0].env, *kept.spec.volumes[0].values()]
+    assert all(raw.copy() is raw for raw in raws)  # Only a view is copied.
 
 
 @simulated

@@ -199,6 +199,14 @@ class Pod(Wire):
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    def detach(self) -> None:
+        """Call it before keeping many pods. Until then each Raw is a view of the whole page that it came in."""
+        spec = self.spec
+        for container in (*spec.containers, *spec.init_containers):
+            container.env = container.env.copy()
+        for raws in filter(None, (*spec.volumes, spec.scheduling_group, spec.workload_ref)):
+            raws.update({key: raw.copy() for key, raw in raws.items()})
+
     def condition(self, type: str) -> Condition | None:
         for condition in self.status.conditions:
             if condition.type == type:

@@ -132,10 +132,6 @@ class Informer(Generic[T]):
             await self._client.clock.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
-    def deliver_again(self, item: T) -> None:
-        """For an object that `on_change` had put aside."""
-        self._call(_key(item), self._on_change, item)
-
     async def _watch_to_the_present(self, nudge: Callable[[str], Awaitable[None]]) -> None:
         present = _number(await self._client.present_version(self._resource, namespace=self._namespace))
         if _number(self._version) > present:

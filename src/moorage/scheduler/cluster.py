@@ -123,13 +123,14 @@ class Cluster:
         self._node_changed(ref.name)
         self.faults.note(ref.name, f"node {ref.name} is not used, because it cannot be read: {error}")
 
-    def apply_pod(self, pod: objects.Pod) -> None:
+    def apply_pod(self, pod: objects.Pod, *, enrol: bool = True) -> None:
+        """Without `enrol`, a bound pod is only booked, and its gang hears nothing until `enrol_bound`."""
         metadata, spec, finished = pod.metadata, pod.spec, pod.finished
         ours = spec.scheduler_name in self._names
         pending = ours and not (spec.node_name or finished or spec.scheduling_gates or metadata.deletion_timestamp)
         if pending or ((spec.node_name or pod.status.nominated_node_name) and not finished):
             self._presences.see(pod)
-        if pending or (ours and spec.node_name and pod.status.phase != "Failed"):
+        if pending or (enrol and self._counts_for_its_gang(pod)):
             self.roster.see(pod, self._introduce)
         else:
             self.roster.remove(metadata.uid)
@@ -143,6 +144,10 @@ class Cluster:
             self._apply_pending(pod)
         else:
             self._leave(metadata.uid)
+
+    def enrol_bound(self, pod: objects.Pod) -> None:
+        if self._counts_for_its_gang(pod):
+            self.roster.see(pod, self._introduce)
 
     def remove_pod(self, ref: Ref) -> None:
         self.roster.remove(ref.uid)
@@ -242,6 +247,9 @@ class Cluster:
     def _reroute(self, uid: str) -> None:
         if (pod := self.pending.get(uid)) and self.is_waiting(pod):
             self.announce(pod)
+
+    def _counts_for_its_gang(self, pod: objects.Pod) -> bool:
+        return bool(pod.spec.node_name) and pod.spec.scheduler_name in self._names and pod.status.phase != "Failed"
 
     def _introduce(self, pod: objects.Pod) -> tuple[Order, Request | None]:
         """A pending pod's request follows when it is announced."""

@@ -1,7 +1,8 @@
 """The watches of nodes and pods. A standby keeps them too, so that it need not list a large cluster to take over.
 
-Only facts reach a standby's books: the nodes, and the bound pods that no gang could claim. Any other pod would start
-a line, a seat, a hold or a timer, so only its latest version is kept, until `catch_up` hands it over as a list would.
+Only facts reach a standby's books: the nodes, and what bound pods hold. A waiting pod or a gang's member would also
+start a line, a seat, a hold or a timer. So its latest version is set aside, and `catch_up` hands it over just as a
+fresh list would.
 """
 
 import asyncio
@@ -89,7 +90,7 @@ class CoreInformers:
         self._standing_by = False
         for done, uid in enumerate(list(self._set_aside), 1):
             if pod := self._set_aside.pop(uid, None):
-                self._pods.deliver_again(pod)
+                self._hand_over(pod)
             if done % _PODS_PER_TURN == 0:
                 await asyncio.sleep(0)
         self._set_aside.clear()  # An emptied dict keeps its size.
@@ -127,18 +128,26 @@ class CoreInformers:
         self._healer.stir(ref.name)
 
     def _see_pod(self, pod: objects.Pod) -> None:
-        if self._standing_by and not self._is_only_a_fact(pod):
+        bound = pod.spec.node_name
+        if self._standing_by and (not bound or owner_keys(pod.metadata) is not None):
+            pod.detach()
             self._set_aside[pod.metadata.uid] = pod
-            return
-        self._set_aside.pop(pod.metadata.uid, None)
-        self._cluster.apply_pod(pod)
+        else:
+            self._set_aside.pop(pod.metadata.uid, None)
+        if bound or not self._standing_by:
+            self._apply_pod(pod)
+
+    def _hand_over(self, pod: objects.Pod) -> None:
+        try:
+            (self._cluster.enrol_bound if pod.spec.node_name else self._apply_pod)(pod)
+        except Exception:  # One pod must not stop the others.
+            log.exception("failed to handle pod %s/%s", pod.metadata.namespace, pod.metadata.name)
+
+    def _apply_pod(self, pod: objects.Pod) -> None:
+        self._cluster.apply_pod(pod, enrol=not self._standing_by)
         self._healer.see_pod(pod)
         if self._tenants:
             self._tenants.see(pod)
-
-    def _is_only_a_fact(self, pod: objects.Pod) -> bool:
-        spec = pod.spec
-        return bool(spec.node_name) and (spec.scheduler_name not in self._names or owner_keys(pod.metadata) is None)
 
     def _remove_pod(self, ref: Ref) -> None:
         self._set_aside.pop(ref.uid, None)

@@ -1,6 +1,7 @@
 """The scheduler as a process."""
 
 import asyncio
+import gc
 from pathlib import Path
 
 from moorage.kube.client import Client
@@ -16,7 +17,8 @@ def run(settings: Settings, kubeconfig: Path | None, context: str | None, listen
 
     async def serve(client: Client, identity: str) -> None:
         # The compiler runs beside the election and the first list. A standby is warm long before it leads.
-        scheduler = Scheduler(client, settings, identity, warming=asyncio.create_task(asyncio.to_thread(warm_up)))
+        warming = asyncio.create_task(asyncio.to_thread(warm_up))
+        scheduler = Scheduler(client, settings, identity, warming, gc.collect)
         async with listening(listeners, scheduler, client, settings.catalog):
             await scheduler.run()
 

@@ -1,7 +1,7 @@
 """One replica of the scheduler: stands for election, and serves a term whenever it wins."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import generate_latest
 
@@ -28,10 +28,16 @@ _HAMI_PODS = "app.kubernetes.io/component=hami-scheduler"
 
 class Scheduler:
     def __init__(
-        self, client: Client, settings: Settings, identity: str, warming: asyncio.Future[None] | None = None
+        self,
+        client: Client,
+        settings: Settings,
+        identity: str,
+        warming: asyncio.Future[None] | None = None,
+        collect_garbage: Callable[[], object] = lambda: None,
     ) -> None:
-        """No decision is made until `warming` is done."""
+        """No decision is made until `warming` is done. `collect_garbage` frees one term's books before the next's."""
         self._warming = warming
+        self._collect_garbage = collect_garbage
         self.metrics = Metrics()
         self._client = client
         self._settings = settings
@@ -128,6 +134,7 @@ class Scheduler:
 
     def _next_term(self) -> tuple[Term, asyncio.Task[None]]:
         if not (self._term and self._running):
+            self._collect_garbage()
             client = self._client.guarded(self._elector.check) if self._settings.leader_elect else self._client
             self._term = Term(client, self._settings, self.metrics)
             self._running = asyncio.create_task(self._term.run(self._warming))
