@@ -4,7 +4,8 @@ from msgspec.structs import replace
 from moorage.model.devices import Device, Grant, Kind, Role, Share
 from moorage.model.nodes import Node
 from moorage.model.partitions import Partition, Partitioning, Profile
-from moorage.model.queues import NO_QUEUE, WHOLE
+from moorage.model.queues import NO_QUEUE, WHOLE, Queue
+from moorage.model.quotas import Account
 from moorage.model.requests import Booking
 from moorage.placement.ledger import Ledger
 from moorage.queues.tree import Tree
@@ -63,3 +64,12 @@ def test_use_and_capacity_follow_a_node_that_changes_and_goes():
     ledger.remove_node("n")
     ledger.release("p")
     assert not any([*usage.used.values(), *usage.fleet.capacity.values(), *usage.fleet.models])
+
+
+def test_use_follows_a_new_tree_as_if_it_were_counted_afresh():
+    ledger, usage = watched(PLAIN)
+    for key, namespace in enumerate("aab"):
+        ledger.book(str(key), replace(holding(app(2000, 0)), account=Account(namespace)))
+    ledger.release("0")
+    usage.follow(tree := Tree({"q": Queue(name="q", namespaces=frozenset("a"), default=True)}))
+    assert usage.used == Usage(ledger, tree).used == {("q", "m"): WHOLE // 4, (NO_QUEUE, "m"): WHOLE // 4}

@@ -20,12 +20,12 @@ _MORE_THAN_ANY_NODE_HAS = np.iinfo(np.int64).max
 
 
 class _Entry:
-    __slots__ = ("labels_version", "prices", "scored_until", "shape")
+    __slots__ = ("labels_version", "prices_version", "scored_until", "shape")
 
     def __init__(self, shape: kernel.Shape, labels_version: int) -> None:
         self.shape = shape
         self.labels_version = labels_version
-        self.prices: kernel.PriceList | None = None
+        self.prices_version = -1  # Not the list itself, which is larger than a small cluster's costs.
         self.scored_until = -1
 
 
@@ -35,6 +35,8 @@ class Scores:
         self._default_policy = default_policy
         self._entries: OrderedDict[Request, _Entry] = OrderedDict()  # Least recently used first.
         self._layout = ledger.table.layout
+        self._prices: kernel.PriceList | None = None
+        self._prices_version = 0
         self._rescore = kernel.rescore
         self._scratch = kernel.Scratch(np.zeros(MAX_DEVICES, DEVICE), np.zeros(kernel.TWIN_SLOTS, np.int32))
 
@@ -50,8 +52,10 @@ class Scores:
         if entry.labels_version != labels.version:
             shape.verdicts[:] = labels.verdicts(request.rules, len(shape.verdicts))
             entry.labels_version = labels.version
-        if entry.prices is not prices and shape.policy == kernel.PRICED:
-            entry.prices, entry.scored_until = prices, -1
+        if self._prices is not prices:
+            self._prices, self._prices_version = prices, self._prices_version + 1
+        if entry.prices_version != self._prices_version and shape.policy == kernel.PRICED:
+            entry.prices_version, entry.scored_until = self._prices_version, -1
         if entry.scored_until != table.clock:
             arguments = (shape, table.arrays, prices, self._scratch, entry.scored_until, table.clock)
             if entry.scored_until < 0:  # A new shape or new prices, so their types are checked.

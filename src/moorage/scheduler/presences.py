@@ -15,6 +15,8 @@ from moorage.dialects.pod_rules import read_pod_rules_or_worst
 from moorage.model.presence import NO_POD_RULES, Labels, PodRules, PodSelector, Presence
 from moorage.placement.terms import ANY_POD, Mark, marks_for, marks_on
 
+_SPARE_KEYS = 32
+
 
 class _Pod(Struct, gc=False):
     namespace: str
@@ -31,6 +33,7 @@ class Presences:
         self._pods: dict[str, _Pod] = {}
         self._uses: Counter[PodSelector] = Counter()
         self._keys: set[str] = set()
+        self._most_keys = _SPARE_KEYS
         self._selectors: dict[Mark, set[PodSelector]] = {}  # By the marks of which a pod must have one.
         self._marked: dict[Mark, dict[str, None]] = {}  # Uids. Only for `_keys`.
 
@@ -78,6 +81,7 @@ class Presences:
             if self._uses[selector] > 1:
                 continue
             if keys := {requirement.key for requirement in selector.labels or ()} - self._keys:
+                self._forget_unused_keys()
                 self._keys |= keys
                 for uid, known in self._pods.items():
                     if not keys.isdisjoint(known.labels) and self._mark(uid, known, keys) and known.presence:
@@ -87,6 +91,13 @@ class Presences:
                 candidates = self._pods if mark == ANY_POD else self._marked.get(mark, {})
                 affected |= {uid: None for uid in candidates if self._pods[uid].presence is None}
         return affected
+
+    def _forget_unused_keys(self) -> None:
+        """Not at once: learning a key again takes a visit to every pod."""
+        if len(self._keys) > self._most_keys:
+            self._keys &= {requirement.key for selector in self._uses for requirement in selector.labels or ()}
+            self._marked = {mark: uids for mark, uids in self._marked.items() if mark[0] in self._keys}
+            self._most_keys = 2 * len(self._keys) + _SPARE_KEYS
 
     def _renew(self, known: _Pod) -> bool:
         """Returns whether its presence has changed."""
