@@ -13,13 +13,16 @@ from bench import (
     engine,
     gangs,
     groups,
+    growth,
     hami,
     healing,
+    lifetimes,
     machine,
     openb,
     packing,
     report,
     scale,
+    stalls,
     throughput,
 )
 from bench.findings import Findings
@@ -38,6 +41,9 @@ BENCHMARKS: dict[str, Callable[[Suite], Findings]] = {
     "healing": healing.run,
     "assembly": assembly.run,
     "engine": engine.run,
+    "growth": growth.run,
+    "lifetimes": lifetimes.run,
+    "stalls": stalls.run,
     "packing": packing.run,
     "churn": churn.run,
     "scale": scale.run,
@@ -57,12 +63,17 @@ def bench(
     engine_nodes: Annotated[int, typer.Option(min=1, help="Nodes for the engine alone.")] = _FULL.engine_nodes,
     scale_nodes: Annotated[int, typer.Option(min=8, help="Nodes for scale.")] = _FULL.scale_nodes,
     scale_pods: Annotated[int, typer.Option(min=2, help="Pods for scale.")] = _FULL.scale_pods,
+    growth_nodes: Annotated[int, typer.Option(min=1000, help="The largest of growth's sizes.")] = _FULL.growth_nodes,
+    pod_lifetimes: Annotated[int, typer.Option(min=10, help="Pods that come and go.")] = _FULL.pod_lifetimes,
+    stall_nodes: Annotated[int, typer.Option(min=32, help="Full nodes for the stalls.")] = _FULL.stall_nodes,
     seeds: Annotated[int, typer.Option(min=1, help="Arrival orders for each packing figure.")] = _FULL.seeds,
     gang_pods: Annotated[int, typer.Option(min=2, max=MAX_GANG_SIZE, help="Pods in the gang.")] = _FULL.gang_pods,
     group_count: Annotated[int, typer.Option("--groups", min=1, help="Placement groups in the burst.")] = _FULL.groups,
     members: Annotated[int, typer.Option(min=16, max=MAX_GANG_SIZE, help="In the largest instance.")] = _FULL.members,
     steady_seconds: Annotated[int, typer.Option(min=1, help="How long to count its writes.")] = _FULL.steady_seconds,
-    lifetimes: Annotated[int, typer.Option(min=1, help="A churn run's length, in mean lifetimes.")] = _FULL.lifetimes,
+    churn_lifetimes: Annotated[
+        int, typer.Option("--lifetimes", min=1, help="A churn run's length, in mean lifetimes.")
+    ] = _FULL.lifetimes,
     trace: Annotated[list[str] | None, typer.Option(help="Churn on this trace only. Repeatable.")] = None,
     seed: Annotated[list[int] | None, typer.Option(help="Churn with this seed only. Repeatable.")] = None,
     load: Annotated[
@@ -103,7 +114,10 @@ def bench(
         groups=group_count,
         members=members,
         steady_seconds=steady_seconds,
-        lifetimes=lifetimes,
+        lifetimes=churn_lifetimes,
+        growth_nodes=growth_nodes,
+        pod_lifetimes=pod_lifetimes,
+        stall_nodes=stall_nodes,
     )
     suite = Suite(
         sizes,

@@ -4,6 +4,7 @@ import gc
 import itertools
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -16,12 +17,12 @@ from moorage.placement.engine import warm_up
 from moorage.replay.arrivals import arrivals
 from moorage.replay.generated import generate_trace
 from moorage.replay.offline import replay_offline
-from moorage.replay.trace import TraceNode, capacity_of
+from moorage.replay.trace import TraceNode, TracePod, capacity_of
 from moorage.sandbox.binaries import UnsupportedPlatform
 
 TIMES_CEILING = Target(">=", 15)
 
-_LOAD, _SEED = 0.95, 42
+LOAD, _SEED = 0.95, 42
 
 
 def run(suite: Suite) -> Findings:
@@ -37,13 +38,18 @@ def run(suite: Suite) -> Findings:
     return findings
 
 
-def _measure(suite: Suite) -> Findings:
-    if suite.traces:
-        source, (nodes, pods) = "The openb default trace", openb.load(suite.traces, "default")
+def scaled_trace(traces: Path | None, node_count: int) -> tuple[str, list[TraceNode], list[TracePod]]:
+    """Its name, its nodes repeated to that count, and enough pods to nearly fill them."""
+    if traces:
+        source, (nodes, pods) = "The openb default trace", openb.load(traces, "default")
     else:
         source, (nodes, pods) = "A generated trace (not openb, which needs --traces)", generate_trace(seed=_SEED)
-    nodes = _repeated(nodes, suite.sizes.engine_nodes)
-    pods = arrivals(pods, capacity_of(nodes), load=_LOAD, seed=_SEED)
+    nodes = _repeated(nodes, node_count)
+    return source, nodes, arrivals(pods, capacity_of(nodes), load=LOAD, seed=_SEED)
+
+
+def _measure(suite: Suite) -> Findings:
+    source, nodes, pods = scaled_trace(suite.traces, suite.sizes.engine_nodes)
     warm_up()
     rates, faults, bystanders = [], [], Bystanders()
     for number in range(1, suite.rounds + 1):
@@ -53,7 +59,7 @@ def _measure(suite: Suite) -> Findings:
         rates.append(len(pods) / result.seconds)
         faults += audit_replay(nodes, pods, result.placements)
     notes = [
-        f"{source}, with its nodes repeated to {len(nodes):,}: {len(pods):,} pods, or {_LOAD:.0%} of capacity, "
+        f"{source}, with its nodes repeated to {len(nodes):,}: {len(pods):,} pods, or {LOAD:.0%} of capacity, "
         f"of which {result.placed:,} were placed.",
         "Elapsed time on one thread to observe, choose and book, with price refreshes and without compilation.",
         bystanders.describe(),

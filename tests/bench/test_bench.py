@@ -42,6 +42,7 @@ def write_traces(directory, pods):
 def test_a_whole_run_without_the_openb_trace(binaries, tmp_path):
     sizes = ("--nodes", 20, "--pods", 30, "--engine-nodes", 50, "--seeds", 1, "--gang-pods", 18, "--groups", 20)
     sizes += ("--members", 16, "--steady-seconds", 1)
+    sizes += ("--growth-nodes", 1000, "--pod-lifetimes", 500, "--stall-nodes", 32)
     done = bench(*sizes, "--extender-pods", 24, "--binaries", binaries.directory, "--json", tmp_path / "out.json")
     assert "Traceback" not in done.stderr
     outcome = json.loads((tmp_path / "out.json").read_text())
@@ -82,7 +83,7 @@ def test_a_whole_run_without_the_openb_trace(binaries, tmp_path):
 
     figures = [figure for findings in outcome["benchmarks"].values() for figure in findings["figures"]]
     verdicts = [figure["met"] for figure in figures if figure["target"]]
-    assert len(verdicts) == 17
+    assert len(verdicts) == 44
     assert len(outcome["failures"]) == verdicts.count(False) == done.stdout.count("MISSED")
     assert done.returncode == (0 if all(verdicts) else 1)
     assert "A generated trace" in done.stdout
