@@ -2,6 +2,7 @@ from moorage.dialects.gang_objects import CREATOR_LABEL
 from moorage.kube.resources import GANGS, LEASES, NODES, PODS
 from tests.support.gangs import group, in_state, remove, seats, status, tenant, terminating
 from tests.support.manifests import node, pod
+from tests.support.queues import put, queue
 from tests.support.tables import cases
 from tests.support.world import simulated
 
@@ -180,3 +181,14 @@ async def test_editing_a_group_or_its_pods_label_neither_moves_nor_deletes_anyth
     world.edit(PODS, "p", "metadata", labels={"moorage.dev/gang": "another"})
     await world.pass_time(5)
     assert terminating(world) == []
+
+
+@cases("gpus", {"a whole device": 1, "half of one": 0.5})
+@simulated
+async def test_pods_in_a_bundle_add_nothing_to_what_its_queue_uses(world, gpus):
+    put(world, queue("team", limit=gpus + 0.5, default=True))
+    await created(world, group("pg", {"GPU": gpus}), node("n", 2))
+    world.add(tenant("pg", "inside", 1, 4000))
+    await world.bound("inside")
+    world.add(pod("outside", 1, 8000))
+    await world.bound("outside", within=1)

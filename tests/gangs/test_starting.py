@@ -298,3 +298,13 @@ async def test_each_wave_of_an_indexed_job_with_its_own_size_starts_whole_and_th
     succeed(world, "w-2", "w-3")
     wave(4, 4)
     await world.bound("w-4")
+
+
+@simulated
+async def test_a_roll_back_deletes_a_member_whose_condition_lost_a_race(world):
+    world.add(*rack("r", 2))
+    leader = await world.start()
+    leader.wire.answer(403, path="/g-1/binding", times=math.inf)
+    leader.wire.answer(409, path="/g-0/status")
+    world.add(*gang("g", 2))
+    await world.until(lambda: terminating(world) == ["g-0"])

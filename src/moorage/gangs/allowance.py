@@ -21,7 +21,14 @@ Planning = Callable[[Problem], Steps[Plan | Shortfall]]
 
 
 def plan_within_limits(
-    ledger: Ledger, gate: Gate, key: Key, accounts: Mapping[int, Account], problem: Problem, plan: Planning
+    ledger: Ledger,
+    gate: Gate,
+    key: Key,
+    accounts: Mapping[int, Account],
+    problem: Problem,
+    plan: Planning,
+    *,
+    has_hold: bool,
 ) -> Steps[tuple[Problem, Plan | Shortfall]]:
     """Also returns the problem without the models that its queue may not have so much of."""
     if refusal := gate and next(filter(None, map(gate.refusal, dict.fromkeys(accounts.values()))), ""):
@@ -34,7 +41,7 @@ def plan_within_limits(
             if isinstance(barred, Excess) or (excess and not gate.has_a_model(wish)):
                 return problem, _over(excess or barred)
             narrowed = _without(narrowed, barred)
-        outcome = yield from _plan_within_quota(ledger, key[0], accounts, narrowed, plan)
+        outcome = yield from _plan_within_quota(ledger, key[0], accounts, narrowed, plan, mind_kept=not has_hold)
         if isinstance(outcome, Shortfall):
             return narrowed, outcome
         if not (excess := gate.excess(key, ((accounts[rank], booking) for rank, booking in outcome.items()))):
@@ -74,7 +81,13 @@ def strangers_aside(gate: Gate, gang: Gang) -> Iterator[None]:
 
 
 def _plan_within_quota(
-    ledger: Ledger, namespace: str, accounts: Mapping[int, Account], problem: Problem, plan: Planning
+    ledger: Ledger,
+    namespace: str,
+    accounts: Mapping[int, Account],
+    problem: Problem,
+    plan: Planning,
+    *,
+    mind_kept: bool,
 ) -> Steps[Plan | Shortfall]:
     quotas, excess = ledger.quotas, None
     if namespace in quotas.by_namespace:
@@ -90,7 +103,8 @@ def _plan_within_quota(
                 break
             return outcome
         if namespace in quotas.by_namespace:
-            excess = quotas.excess(namespace, ((accounts[rank], usage_of(b.grants)) for rank, b in outcome.items()))
+            additions = ((accounts[rank], usage_of(booking.grants)) for rank, booking in outcome.items())
+            excess = quotas.excess(namespace, additions, mind_kept=mind_kept)
         if not excess or namespace not in quotas.by_namespace:
             return {rank: replace(booking, account=accounts[rank]) for rank, booking in outcome.items()}
         # A percentage that is too much of one device may be right of a smaller.

@@ -1,7 +1,7 @@
 """The arithmetic of running pods inside a bundle."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from moorage.placement.preferences import member_preference
 _Part = tuple[str, Share]  # With its grant's family.
 
 
-def remainder(reserved: Booking, tenants: Iterable[Booking]) -> Booking:
+def remainder(reserved: Booking, tenants: Sequence[Booking]) -> Booking:
     """What is left of a bundle beside its pods."""
     resources: Counter[str] = Counter(dict(reserved.resources))
     unnamed: Counter[Kind] = Counter(dict(reserved.unnamed))
@@ -36,6 +36,7 @@ def remainder(reserved: Booking, tenants: Iterable[Booking]) -> Booking:
         grants=tuple(Grant("", Role.APP, tuple(shares), family) for family, shares in by_family.items()),
         unnamed=tuple(unnamed.items()),
         account=reserved.account,
+        rest_of=(reserved, *tenants),
     )
 
 

@@ -346,7 +346,7 @@ class Keeper:
             as_of = self._ledger.version
             accounts = {seat.rank: gang.account_of(seat) for seat in seats}
             narrowed, outcome = yield from plan_within_limits(
-                self._ledger, self.gate, gang.key, accounts, problem, self._plan
+                self._ledger, self.gate, gang.key, accounts, problem, self._plan, has_hold=self.holds.is_firm(gang.key)
             )
             allowed.append(narrowed)
             if not gang.problems:

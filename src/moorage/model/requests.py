@@ -77,3 +77,4 @@ class Booking(Struct, frozen=True, kw_only=True, gc=False):
     resident: bool = False  # It stays for as long as its node does, like a DaemonSet's pod.
     holder: str = ""  # The gang that it is kept for, if it is no pod's.
     claim: bool = False  # Kept as it comes free, so it may overlap the others.
+    rest_of: "tuple[Booking, ...]" = ()  # If it is what a bundle's pods leave: the bundle, and then those pods.

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from moorage.model.quotas import Account
 from moorage.model.requests import Booking
 from moorage.placement.ledger import Ledger
+from moorage.placement.quotas import usage_of
 
 # A pod's uid, a gang's key, or a name that stands for a pod which does not exist yet.
 Heir = str | tuple[str, str]
@@ -23,6 +24,7 @@ class Hold:
     account: Account
     bookings: dict[str, Booking]  # By their keys in the ledger.
     tentative: bool  # Nothing has been told to leave for it.
+    keeps_quota: bool = False  # Its heir replaces a pod that was moved, and gets the quota which that frees.
 
     @property
     def nodes(self) -> set[str]:
@@ -48,6 +50,7 @@ class Holds:
         bookings: Sequence[Booking],
         *,
         tentative: bool = False,
+        keeps_quota: bool = False,
     ) -> None:
         """In place of any that the heir has. `title` is for others' reasons: "pod default/train"."""
         self.drop(heir)
@@ -56,7 +59,9 @@ class Holds:
             f"hold {self._serial}/{position}": replace(booking, holder=title, claim=True, account=None)
             for position, booking in enumerate(bookings)
         }
-        hold = self.by_heir[heir] = Hold(priority, account, marked, tentative)
+        hold = self.by_heir[heir] = Hold(priority, account, marked, tentative, keeps_quota)
+        if keeps_quota:
+            self._ledger.quotas.keep(heir, account, usage_of(grant for place in bookings for grant in place.grants))
         for key, booking in marked.items():
             self.heir_of[key] = heir
             self._ledger.book(key, booking)
@@ -67,6 +72,7 @@ class Holds:
     def drop(self, heir: Heir) -> Hold | None:
         if hold := self.by_heir.pop(heir, None):
             self.ripe.pop(heir, None)
+            self._ledger.quotas.let_go(heir)
             for key in hold.bookings:
                 del self.heir_of[key]
                 self._ledger.release(key)
@@ -76,6 +82,10 @@ class Holds:
                     del self._by_node[node]
                 self._room_freed(node)
         return hold
+
+    def is_firm(self, heir: Heir) -> bool:
+        """Whether pods have been told to leave for it."""
+        return heir in self.by_heir and not self.by_heir[heir].tentative
 
     def heirs_on(self, node: str) -> Collection[Heir]:
         return self._by_node.get(node, ())

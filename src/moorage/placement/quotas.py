@@ -1,7 +1,7 @@
 """What each namespace holds against its quotas. Only namespaces that have one are counted."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -31,6 +31,7 @@ class Quotas:
         self.eased: set[str] = set()  # Namespaces that may have more to spare. Whoever acts on that empties it.
         self._bookings = bookings
         self._held: dict[str, dict[Account, Usage]] = {}
+        self._kept: dict[Hashable, tuple[Account, Usage]] = {}
 
     def set(self, quota: Quota) -> None:
         """One step, so that a change leaves no moment with no limit."""
@@ -62,17 +63,30 @@ class Quotas:
             if sign < 0:
                 self.eased.add(account.namespace)
 
+    def keep(self, heir: Hashable, account: Account, usage: Usage) -> None:
+        """Set some aside for a moved pod's replacement, until `let_go`."""
+        self._kept[heir] = account, usage
+
+    def let_go(self, heir: Hashable) -> None:
+        if kept := self._kept.pop(heir, None):
+            self.eased.add(kept[0].namespace)
+
     def used(self, quota: Quota) -> Usage:
         return _covered(quota, self._held[quota.namespace].items())
 
-    def excess(self, namespace: str, additions: Iterable[tuple[Account, Usage]]) -> Excess | None:
+    def excess(
+        self, namespace: str, additions: Iterable[tuple[Account, Usage]], *, mind_kept: bool = False
+    ) -> Excess | None:
         """The first limit that all of these together would pass. One that they do not add to never counts."""
         additions = list(additions)
+        kept = [each for each in self._kept.values() if each[0].namespace == namespace] if mind_kept else ()
         for name, quota in sorted(self.by_namespace.get(namespace, {}).items()):
             wanted = _covered(quota, additions)
             if quota.problem and any(usage for _, usage in additions):
                 return Excess(f"the quota {name} cannot be read, so it allows no devices: {quota.problem}")
             used = self.used(quota) if wanted else wanted
+            if kept:
+                used = used + _covered(quota, kept)
             for meter, limit in quota.limits.items():
                 if wanted[meter] > 0 and used[meter] + wanted[meter] > limit.amount:
                     unit = " MiB" if meter[1] is Measure.MEMORY else " cores"

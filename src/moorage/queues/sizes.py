@@ -14,6 +14,11 @@ def size_of(book: NodeBook | None, booking: Booking) -> dict[str, int]:
     sizes: dict[str, int] = {}
     if book is None:
         return sizes
+    if booking.rest_of:  # Sizes do not add up, so this is whatever makes a bundle and its pods count as the bundle.
+        sizes = size_of(book, booking.rest_of[0])
+        for tenant in booking.rest_of[1:]:
+            sizes |= {model: sizes.get(model, 0) - size for model, size in size_of(book, tenant).items()}
+        return sizes
     for id, load in book.loads_of(booking).items():
         if used := book.device_named(id):
             sizes[used.device.model] = sizes.get(used.device.model, 0) + _fraction(used.device, load)

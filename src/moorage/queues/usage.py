@@ -43,7 +43,7 @@ class Usage(Observer):
         return size_of(self._ledger.nodes.get(booking.node), booking)
 
     def charged(self, booking: Booking, sign: int) -> None:
-        if booking.grants or booking.unnamed:
+        if booking.grants or booking.unnamed or booking.rest_of:
             self.version += 1
             if not booking.claim:
                 self._note(booking.account, sizes := self.size_of(booking), sign)

@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.kube.resources import BUDGETS, DEFRAGS, PODS
+from moorage.kube.resources import BUDGETS, DEFRAGS, PODS, QUOTAS
 from tests.support.gangs import gang, nodes_of, remove, terminating
 from tests.support.manifests import node, pod
 from tests.support.moves import ended, replica, running, submit
@@ -166,3 +166,25 @@ async def test_automatic_mode_leaves_more_urgent_pods_alone(world):
     await world.start(auto_defrag=True)
     await world.pass_time(300)
     assert world.api.all(DEFRAGS) == []
+
+
+@pytest.mark.parametrize("siblings", [[pod("sibling", 1)], gang("sibling", 1, 1)], ids=["a pod", "a gang"])
+@simulated
+async def test_the_quota_that_a_moved_pod_frees_is_kept_for_its_replacement(world, siblings):
+    world.api.put(QUOTAS, {"metadata": {"name": "q"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "64000"}}})
+    await under_way(world)
+    remove(world, "x")
+    await world.bound("big")
+    world.add(node("spare", 1), *siblings)
+    assert (await world.waiting(siblings[0]["metadata"]["name"]))[0] == "QuotaExceeded"
+    world.add(replica("x2", owner="x"))
+    assert await world.bound("x2", within=1) == "b"
+
+
+@simulated
+async def test_an_eviction_that_loses_a_race_fails_the_plan_at_once(world):
+    fragment(world)
+    leader = await world.start()
+    leader.wire.answer(409, path="/eviction")
+    submit(world, "big", ("x", "b", [1]))
+    assert "pod default/x cannot be evicted" in (await ended(world, within=5))[1]

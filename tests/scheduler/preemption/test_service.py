@@ -2,6 +2,8 @@
 
 import math
 
+import pytest
+
 from moorage.kube.resources import BUDGETS, EVENTS, GANGS, NODES, PODS, Resource
 from tests.scheduler.test_extender import ask_filter, foreign
 from tests.support.contest import budget
@@ -243,3 +245,20 @@ def test_a_real_budget_delays_preemption_until_it_allows_the_whole_set(live):
     finally:
         live.remove(BUDGETS)
         live.remove(PRIORITY_CLASSES, "urgent")
+
+
+@pytest.mark.parametrize("fault", ["the clearing loses a race", "the nomination lands after the clearing"])
+@simulated
+async def test_a_nomination_that_no_longer_holds_is_cleared_in_the_end(world, fault):
+    world.add(node("n", 1), running("a", "n", 0))
+    leader = await world.start()
+    world.add(pod("new", 1, priority=1))
+    await world.until(lambda: terminating(world))
+    await world.pass_time(5)
+    if fault == "the clearing loses a race":
+        leader.wire.answer(409, path="/new/status", times=3)
+    world.edit(NODES, "n", "spec", unschedulable=True)
+    await world.until(lambda: not nominee(world.api, "new"))
+    if fault == "the nomination lands after the clearing":
+        world.edit(PODS, "new", "status", nominatedNodeName="n")
+        await world.until(lambda: not nominee(world.api, "new"))

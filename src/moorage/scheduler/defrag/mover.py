@@ -101,8 +101,6 @@ class Mover(Remedy):
         """A replacement takes over its destination before it joins a line."""
         if not self._moving or not isinstance(pod.need, Request) or not self._cluster.is_waiting(pod):
             return
-        if self._cluster.ledger.quotas.least_excess(pod.account, pod.need):
-            return  # Its forerunner may still count, and work that a quota holds back loses its hold.
         uid = pod.ref.uid
         if uid in self._holds.by_heir or (occupant := self._occupants.by_uid.get(uid)) is None:
             return
@@ -111,7 +109,8 @@ class Mover(Remedy):
                 kept = self._holds.by_heir.get(_stand_in(plan, at))
                 if kept and berth.owner == occupant.owner and uid != plan.heir and berth.size == size_of(pod.need):
                     plan.successors[at] = uid
-                    self._holds.put(uid, f"pod {pod.ref}", kept.priority, pod.account, [*kept.bookings.values()])
+                    room = [*kept.bookings.values()]
+                    self._holds.put(uid, f"pod {pod.ref}", kept.priority, pod.account, room, keeps_quota=True)
                     self._holds.drop(_stand_in(plan, at))
                     return
 
@@ -213,7 +212,7 @@ class Mover(Remedy):
         source = self._cluster.ledger.bookings.get(move.uid)
         account = source.account if source and source.account else Account(move.namespace)
         title = f"the replacement of pod {move.namespace}/{move.name}"
-        self._holds.put(_stand_in(plan, at), title, plan.status.priority, account, [booking])
+        self._holds.put(_stand_in(plan, at), title, plan.status.priority, account, [booking], keeps_quota=True)
 
     def _follow(self, plan: Plan, now: float) -> None:
         waits = self._proposer.find(plan.spec.newcomer) is not None

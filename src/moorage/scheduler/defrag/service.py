@@ -8,6 +8,7 @@ from functools import partial
 
 import msgspec
 
+from moorage.dialects import objects
 from moorage.dialects.defrag import DefragObject, Phase, Status, defrag_body
 from moorage.dialects.disruption import eviction
 from moorage.dialects.writes import clipped
@@ -97,17 +98,27 @@ class DefragService(Effects):
         body = eviction(pod.namespace, pod.name, pod.uid)
         try:
             await self._client.post(PODS, pod.name, "eviction", body, namespace=pod.namespace)
-        except (NotFound, Conflict):
+        except NotFound:
             return  # It has gone by itself.
         except ApiError as error:
             if error.status >= 500:
                 raise
+            # The same answer comes for a namesake, and for a race over a disruption budget.
+            if isinstance(error, Conflict) and await self._has_gone(pod):
+                return
             self._mover.not_evicted(plan, pod, str(error))
             return
         self._metrics.moves.inc()
         to = next(move.to for move in plan.spec.moves if move.uid == pod.uid)
         why = f"evicted to make room for {plan.spec.newcomer}. Room is held for its replacement on node {to}"
         self._events.record(Ref(pod.namespace, pod.name, pod.uid), "Moved", why)
+
+    async def _has_gone(self, pod: Occupant) -> bool:
+        try:
+            current = await self._client.get(PODS, pod.name, type=objects.Pod, namespace=pod.namespace)
+        except NotFound:
+            return True
+        return current.metadata.uid != pod.uid
 
     async def _discard(self, plan: Plan) -> None:
         if plan.uid:

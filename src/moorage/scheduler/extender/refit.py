@@ -20,6 +20,7 @@ from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.fit import fit
 from moorage.placement.quotas import Excess, usage_of
+from moorage.queues.sizes import size_of
 from moorage.queues.usage import Tally, add
 from moorage.scheduler.extender.failures import failure_text
 from moorage.scheduler.term import Term
@@ -57,7 +58,9 @@ async def refit(term: Term, call: RefitCall) -> Grant:
             raise InvalidInput(f"container {grant.container!r} has been given its devices already")
         # Both places are kept until the watch shows which is true.
         key += f" at {pod.metadata.resource_version}"
-        ledger.book(key, Booking(node=call.node, grants=(moved,), holder=f"the refit of pod {ref}"))
+        # Growth counts meanwhile too, or refits at the same time could each take what is left under a limit.
+        account = ledger.bookings.get(ref.uid, old).account if _grows(book, old, new) else None
+        ledger.book(key, Booking(node=call.node, grants=(moved,), account=account, holder=f"the refit of pod {ref}"))
         term.spawn(_release_when_seen(term, key, ref, new))
     patch = {"metadata": {"resourceVersion": pod.metadata.resource_version, "annotations": annotations}}
     await term.client.patch(PODS, ref.name, patch, namespace=ref.namespace)
@@ -108,6 +111,12 @@ def _excess(term: Term, uid: str, account: Account, old: Booking, new: Booking) 
     added: Tally = Counter()
     add(added, books.tree.path_of(account), books.total([new]) - books.total([old]))
     return books.limits(uid).excess(added)
+
+
+def _grows(book: NodeBook, old: Booking, new: Booking) -> bool:
+    return bool(
+        usage_of(new.grants) - usage_of(old.grants) or Counter(size_of(book, new)) - Counter(size_of(book, old))
+    )
 
 
 def _ids(grant: Grant) -> frozenset[str]:

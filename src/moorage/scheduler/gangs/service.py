@@ -1,12 +1,13 @@
 """Carries out what the gang keeper decides."""
 
 import asyncio
+import contextlib
 import logging
 
 from moorage.dialects import writes
 from moorage.gangs.gang import Gang, Member
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, BadConfig, Unreachable
+from moorage.kube.errors import ApiError, BadConfig, Conflict, Unreachable
 from moorage.kube.resources import EVENTS, PODS, Ref
 from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.gangs.creators import Creators
@@ -85,9 +86,10 @@ class GangService:
             try:
                 # A Job's failure policy can tell by this condition that the pod is not to blame.
                 disruption = writes.disruption_patch(pod.uid, "GangEnded", why, self._client.clock.now())
-                await self._client.patch(
-                    PODS, pod.name, disruption, namespace=pod.namespace, subresource="status", strategy="strategic"
-                )
+                with contextlib.suppress(Conflict):  # Only the deletion's proves that the pod is another.
+                    await self._client.patch(
+                        PODS, pod.name, disruption, namespace=pod.namespace, subresource="status", strategy="strategic"
+                    )
                 await self._client.delete(PODS, pod.name, namespace=pod.namespace, uid=pod.uid)
                 deleted = True
                 log.info("deleted pod %s: %s", pod, why, extra={"pod": str(pod)})

@@ -57,7 +57,7 @@ class Preemptor(Remedy):
         self._planner = Planner(cluster.ledger, settings.device_policy)
         self._promises = Promises(cluster, self._nominate)
         self._nominees = Nominees(cluster)
-        self._nominated: set[str] = set()  # Waiting pods whose nominee this leader has taken charge of.
+        self._nominated: dict[str, str] = {}  # The nominees that this leader has taken charge of, by uid.
         self._unsettled: set[Heir] = set()  # Heirs whose last preemption has yet to be begun.
         self._docket = Docket(cluster, lines, stirred, enabled=settings.preempt)
         self._to_review: deque[Promise] = deque()
@@ -130,7 +130,7 @@ class Preemptor(Remedy):
         if promise := self._promises.by_heir.get(uid):
             self._promises.end(promise)
         if uid not in self._cluster.pending:
-            self._nominated.discard(uid)
+            self._nominated.pop(uid, None)
             self.nominations.pop(uid, None)
 
     def node_gained(self, name: str) -> None:
@@ -241,14 +241,15 @@ class Preemptor(Remedy):
 
     def _nominate(self, uid: str, node: str) -> None:
         if self.occupant(uid):
-            self._nominated.add(uid)
-            self.nominations[uid] = node
+            self._nominated[uid] = self.nominations[uid] = node
             self.on_news()
 
     def _nominee_changed(self, uid: str) -> None:
         if uid not in self._nominated:
             self._nominees.follow(uid)
             self._stirred()
+        elif (pod := self.occupant(uid)) and pod.nominee != self._nominated[uid]:
+            self._nominate(uid, self._nominated[uid])  # An earlier write may have landed after the latest.
 
     def _settle_nominee(self, uid: str) -> None:
         """Our own pod's nomination becomes a promise, or is cleared. Another scheduler's is that one's to clear."""

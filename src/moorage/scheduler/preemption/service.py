@@ -59,7 +59,7 @@ class PreemptionService:
                 await self._patch_status(pod, disruption.nomination(uid, node))
             except _FAILURES as error:
                 log.warning("cannot write the nominee of pod %s: %s", _ref(pod), error, extra={"pod": str(_ref(pod))})
-                if not (_is_in_doubt(error) or (isinstance(error, ApiError) and error.status == 429)):
+                if not (_is_in_doubt(error) or (isinstance(error, ApiError) and error.status in (409, 429))):
                     return True
                 self._preemptor.nominations.setdefault(uid, node)
                 self._has_news.set()

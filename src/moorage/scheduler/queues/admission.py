@@ -96,10 +96,11 @@ class Admission:
         eased, self._quotas.eased = self._quotas.eased, set()
         if eased:
             self._cluster.keeper.quotas_changed(eased)
-        if self._queues and self._limits_have_eased():
+        if limits_eased := bool(self._queues) and self._limits_have_eased():
             self._cluster.keeper.limits_eased()
             self.rationing.limits_eased()
             self.recheck_parked()
+        if eased or limits_eased:
             for heir in list(self._cluster.holds.by_heir):
                 if isinstance(heir, str) and heir in self.rationing:
                     self._reconsider(self._cluster.pending[heir])
@@ -147,18 +148,18 @@ class Admission:
         return barring(need, *barred) if barred else need
 
     def _excess(self, pod: PendingPod, booking: Booking) -> Excess | None:
-        namespace = pod.account.namespace
+        namespace, minds = pod.account.namespace, not self._cluster.holds.is_firm(pod.ref.uid)
         if namespace in self._quotas.by_namespace and (
-            excess := self._quotas.excess(namespace, [(pod.account, usage_of(booking.grants))])
+            excess := self._quotas.excess(namespace, [(pod.account, usage_of(booking.grants))], mind_kept=minds)
         ):
             return excess
         return self._queues.excess(pod.ref.uid, [(pod.account, booking)]) if self._queues else None
 
     def _hold_back(self, pod: PendingPod, need: Request, waiting: Waiting, *, by_size: bool) -> None:
         self._lines.remove(pod)
-        # Pods that were evicted for it count against its queue's limit until they have gone, so its room is kept.
+        # Pods that were evicted for it, or that it replaces, count until they have gone, so its room is kept.
         hold = self._cluster.holds.by_heir.get(uid := pod.ref.uid)
-        if hold and (hold.tentative or uid not in self._queues.demand):
+        if hold and (hold.tentative or not (uid in self._queues.demand or hold.keeps_quota)):
             self._cluster.holds.drop(uid)
         self.rationing.hold(pod, need, by_size=by_size)
         self._outlet.tell(pod, waiting)
