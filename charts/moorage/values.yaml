@@ -31,7 +31,7 @@ scheduler:
   tlsSecret: "" # One of your own, with tls.crt, tls.key and ca.crt. Default: the chart makes one.
   priorityClassName: system-cluster-critical
   resources:
-    requests: {cpu: 500m, memory: 1Gi}
+    requests: {cpu: 500m, memory: 1Gi} # For each replica, at up to 10,000 nodes and 50,000 pods.
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -121,6 +121,13 @@ def test_the_scheduler_keeps_its_own_records(installed):
     assert [installed.scheduler.refusal(*write) for write in writes] == [""] * len(writes)
 
 
+@pytest.mark.parametrize("who", ["scheduler", "assembler"])
+def test_a_service_lists_its_own_lease_and_no_other(installed, who):
+    caller = getattr(installed, who)
+    assert caller.send("GET", f"{LEASES}?fieldSelector=metadata.name%3Dmoorage-{who}", None)[0] == 200
+    assert "cannot list" in caller.refusal("GET", LEASES)
+
+
 def test_the_assembler_labels_a_pod_and_cannot_change_its_image(installed):
     assert installed.assembler.refusal(*pod("here", labels("moorage.dev/serving"))) == ""
     assert "may not change a spec" in installed.assembler.refusal(*pod("here", NEW_IMAGE))

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from moorage.kube import client as client_module
+from moorage.kube import informer as informer_module
 from moorage.kube.client import connect
 from moorage.kube.decoding import Bookmark
 from moorage.kube.errors import ApiError, Expired
@@ -93,6 +94,24 @@ async def test_a_bookmark_carries_a_watch_past_changes_that_it_does_not_select(r
                 await real.clock.sleep(0.2)
     assert isinstance(events[0], Bookmark)
     assert int(events[0].resource_version) > int(version)
+
+
+async def test_a_nudge_proves_a_quiet_watch_fresh_without_a_list(real, monkeypatch):
+    monkeypatch.setattr(informer_module, "FEW_OBJECTS", 0)
+    monkeypatch.setattr(informer_module, "PROOF_SECONDS", 20)
+    lists = []
+    await real.create(PODS, pod("old"))
+    mirror = Mirror(real, PODS, Named, namespace=real.default_namespace, on_listed=lists.append)
+    async with running(mirror.informer.run()):
+        await mirror.informer.synced.wait()
+    await real.create(PODS, pod("missed"))
+    await real.create(LEASES, {"metadata": {"name": "later"}})  # So the present is past every change to a pod.
+
+    async def nudge(version):
+        await real.patch(PODS, "old", {"metadata": {"annotations": {"nudge": version}}})
+
+    await mirror.informer.catch_up(nudge)
+    assert (mirror.calls[:2], lists) == (["change old", "change missed"], [True])
 
 
 async def test_a_json_patch(real):
