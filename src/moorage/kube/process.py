@@ -9,6 +9,7 @@ import signal
 import socket
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
 from moorage.kube.client import Client, connect
 
@@ -24,6 +25,7 @@ def run_replica(serve: Callable[[Client, str], Awaitable[None]], kubeconfig: Pat
 
     async def main() -> None:
         cancel_on_signals()
+        asyncio.get_running_loop().set_exception_handler(_report)
         async with connect(kubeconfig, context) as client:
             await serve(client, f"{socket.gethostname()}_{secrets.token_hex(4)}")
 
@@ -44,3 +46,13 @@ def cancel_on_signals() -> None:
     assert task
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop's TLS may write to a connection that has just closed, as after a pause, and calls that a fatal error."""
+    transport = context.get("transport")
+    in_tls = context["message"] == "Fatal error on SSL protocol"
+    if in_tls and isinstance(context.get("exception"), RuntimeError) and transport and transport.is_closing():
+        log.debug("a TLS connection closed before its last write")
+    else:
+        loop.default_exception_handler(context)
