@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _PASS_SECONDS = 0.2
 _REPEAT_SECONDS = 2  # A write is sent again if the watch has not shown its effect by then.
+_ORPHAN_SECONDS = 10  # For which a deleted node's pods stay. So a rack may return with its pods, or without.
 _IN_FLIGHT = 8
 _MALFORMED = (400, 422)
 
@@ -35,6 +36,7 @@ class Owner:
         self._wanted: dict[_Key, Manifest] = {}
         self._doomed: set[str] = set()  # Uids.
         self._sent: dict[str, float] = {}
+        self._missed_since: dict[str, float] = {}  # By node.
         self._due: asyncio.Queue[tuple[str, _Write]] = asyncio.Queue()
 
     def add(self, jobs: Iterable[Job]) -> None:
@@ -62,6 +64,8 @@ class Owner:
             now, writes = time.monotonic(), dict(self._writes())
             self._sent = {what: at for what, at in self._sent.items() if now - at < _REPEAT_SECONDS}
             self._doomed &= self._books.pods.keys()
+            missing = self._books.hardware.keys() - self._books.present
+            self._missed_since = {node: self._missed_since.get(node, now) for node in missing}
             for what in (what for what in writes if what not in self._sent):
                 self._due.put_nowait((what, writes[what]))
             await self._due.join()
@@ -89,7 +93,8 @@ class Owner:
         }
         existing = {(resource, each.metadata.name): each.metadata for resource in kinds for each in kinds[resource]}
         # As Kubernetes' pod collector does: no kubelet is left to end these.
-        orphans = {uid for uid, pod in books.pods.items() if pod.node and pod.node not in books.present}
+        lost = {node for node, since in self._missed_since.items() if time.monotonic() - since > _ORPHAN_SECONDS}
+        orphans = {uid for uid, pod in books.pods.items() if pod.node in lost}
         for key, metadata in existing.items():
             if metadata.uid in orphans:
                 yield self._deletion(key[0], metadata, grace_seconds=0)

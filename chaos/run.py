@@ -38,6 +38,7 @@ _ENDINGS_PER_SECOND, _ENDINGS_PER_LOSS = 3, 10
 _RESUME_SECONDS = 150  # Overlapping outages add up.
 _SETTLE_SECONDS = 120
 _STEADY_SECONDS = 3  # For which a settled state must last.
+_REVIEW_SECONDS = 5
 _COMPLAINTS_SHOWN = 10
 
 
@@ -97,6 +98,7 @@ class _Run:
             self._owner.run(),
             self._members.run(),
             self._guard(),
+            self._review(),
         ]
         try:
             await _beside(run_together(cast), self._play())
@@ -125,6 +127,11 @@ class _Run:
             self._stage.plane.processes.check()
             await asyncio.sleep(POLL_SECONDS)
         raise Violation(self._auditor.violations[0])
+
+    async def _review(self) -> None:
+        while True:
+            await asyncio.sleep(_REVIEW_SECONDS)
+            self._auditor.review()
 
     async def _churn(self) -> None:
         for turn in itertools.count(1):
@@ -157,6 +164,8 @@ class _Run:
         await _until("no compaction made a service list again", lambda: evidence.relists_after_compaction(self._logs))
         self._owner.remove_all()
         await self._settle("with nothing left")
+        for _ in range(2):  # The watches have caught up, so the last doubts need no time.
+            self._auditor.review()
 
     async def _settle(self, stage: str) -> None:
         log.info("calm, %s", stage)

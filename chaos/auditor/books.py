@@ -53,10 +53,12 @@ class Books:
         pods = (pod for pod in self.pods.values() if pod.metadata.namespace == namespace and pod.holds_room)
         return quota_cost([share for pod in pods for share in pod.shares])
 
-    def queue_use(self, queue: str) -> defaultdict[str, Fraction]:
-        """Devices, by model."""
+    def in_queue(self, queue: str) -> list[Pod]:
+        return [pod for pod in self.pods.values() if pod.metadata.labels.get(QUEUE) == queue]
+
+    def use_by_model(self, pods: Iterable[Pod]) -> defaultdict[str, Fraction]:
         use = defaultdict[str, Fraction](Fraction)
-        for device, share in self.held(pod for pod in self.pods.values() if pod.metadata.labels.get(QUEUE) == queue):
+        for device, share in self.held(pods):
             use[device.model] += share.fraction_of(device)
         return use
 

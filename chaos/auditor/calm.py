@@ -77,7 +77,7 @@ class _Room:
         if (queue := pod.metadata.labels.get(QUEUE, "")) not in books.limits.queues:
             return True
         wanted = sum(wish.fraction_of(device) for wish in wishes)
-        return books.queue_use(queue)[device.model] + wanted <= books.limits.queues[queue]
+        return books.use_by_model(books.in_queue(queue))[device.model] + wanted <= books.limits.queues[queue]
 
 
 def _rooms(books: Books) -> list[_Room]:

@@ -19,6 +19,9 @@ class Auditor:
         self.seen = dict.fromkeys(("binds", "binds in gangs", "binds in bundles", "nominations", "start orders"), 0)
         self.violations: list[str] = []
         self._ranks: dict[str, dict[int, str]] = {}  # By run.
+        self._stranded: set[str] = set()  # Pods that have been on a node while it did not exist.
+        self._new_suspicions: list[tuple[str, list[Pod]]] = []  # A queue, and the pods that it had together.
+        self._old_suspicions: list[tuple[str, list[Pod]]] = []
 
     def see_pods(self, changed: Sequence[Pod], gone: Sequence[Pod] = ()) -> None:
         books, arrivals = self.books, []
@@ -32,12 +35,15 @@ class Auditor:
             if old and old.node and _placement(old) != _placement(pod):
                 self._record([f"pod {pod.metadata.name} changed from {_placement(old)} to {_placement(pod)}"])
             self._count(old, pod)
+            if pod.node in books.hardware and pod.node not in books.present:
+                self._stranded.add(pod.metadata.uid)
             if pod.holds_room and not (old and old.holds_room):
                 arrivals.append(pod)
         self._judge(arrivals)
 
     def see_nodes(self, changed: Sequence[Node], gone: Sequence[Node] = ()) -> None:
         books = self.books
+        self._stranded.update(pod.metadata.uid for node in gone for pod in books.tenants(node.metadata.name))
         books.present.difference_update(node.metadata.name for node in gone)
         books.present.update(node.metadata.name for node in changed)
         books.hardware.update({node.metadata.name: node for node in changed})
@@ -72,6 +78,16 @@ class Auditor:
             self._record([f"run {run} gave rank {rank} to both {holder} and {member}"])
         self._record(f"run {run} gave two ranks to {member}" for member in _repeated(ranks.values()))
 
+    def review(self) -> None:
+        """Give the verdicts on queues that were in doubt at the last call. Leave the watches time between calls.
+
+        Only its node says what model a device is, so no scheduler can count a pod whose node is deleted. And the
+        news of that deletion may reach the auditor after the bind that it allowed.
+        """
+        for queue, pods in self._old_suspicions:
+            self._record(self._queue(queue, pods))
+        self._old_suspicions, self._new_suspicions = self._new_suspicions, []
+
     def _count(self, old: Pod | None, pod: Pod) -> None:
         if pod.node and not (old and old.node):
             self.seen["binds"] += 1
@@ -88,7 +104,8 @@ class Auditor:
         for namespace in {pod.metadata.namespace for pod in pods} & limits.quotas.keys():
             self._record(self._quota(namespace))
         for queue in {pod.metadata.labels.get(QUEUE, "") for pod in pods} & limits.queues.keys():
-            self._record(self._queue(queue))
+            if any(self._queue(queue, together := self.books.in_queue(queue))):
+                self._new_suspicions.append((queue, together))
         for gang, topology in {(pod.gang, pod.metadata.annotations.get(TOPOLOGY)) for pod in pods if pod.gang}:
             nodes = [pod.node for pod in self.books.pods.values() if pod.gang == gang and pod.is_active]
             for level in topology.split(",") if topology else ():
@@ -114,9 +131,10 @@ class Auditor:
             if use[resource] > limit:
                 yield f"namespace {namespace} is over its quota: {use[resource]} of {limit} {resource}"
 
-    def _queue(self, queue: str) -> Iterator[str]:
+    def _queue(self, queue: str, pods: list[Pod]) -> Iterator[str]:
         limit = self.books.limits.queues[queue]
-        for model, use in self.books.queue_use(queue).items():
+        counted = (pod for pod in pods if pod.metadata.uid not in self._stranded)
+        for model, use in self.books.use_by_model(counted).items():
             if use > limit + _ROUNDING:
                 yield f"queue {queue} is over its limit: {float(use):.3f} of {limit} {model}"
 

@@ -69,6 +69,18 @@ def test_pods_on_a_deleted_node_are_still_judged():
     assert "device a0 is over-committed" in auditor.violations[0]
 
 
+@pytest.mark.parametrize(("deleted", "violations"), [("a", 0), ("c", 1)])
+def test_a_queue_does_not_count_pods_on_a_deleted_node_even_if_that_news_is_late(deleted, violations):
+    auditor = audited(*FLEET, pod("p", "a0", labels=QUEUED))
+    auditor.see_pods([pod("q", "b0", labels=QUEUED)])
+    auditor.review()
+    auditor.see_pods([], [pod("q", "b0")])
+    auditor.see_nodes([], [node(deleted)])
+    auditor.see_nodes([node(deleted)])
+    auditor.review()
+    assert len(auditor.violations) == violations
+
+
 def test_a_list_is_judged_whole():
     auditor = audited(node("a"), pod("p", "a0"), pod("q", "a1"))
     auditor.see_pods([pod("r", "a0"), pod("s", "a1"), pod("p", "a0", status={"phase": "Succeeded"})], [pod("q", "a1")])

@@ -57,4 +57,6 @@ def audited(*history):
     see = {Pod: auditor.see_pods, Node: auditor.see_nodes, Gang: auditor.see_gangs, Instance: auditor.see_instances}
     for item in history:
         see[type(item)]([item])
+    auditor.review()
+    auditor.review()
     return auditor
