@@ -196,7 +196,9 @@ class Informer(Generic[T]):
             if not isinstance(event, Bookmark):
                 listing.settled.add(_key(event.object))
 
-        await self._watch_from(listing.version, apply)
+        while True:
+            await self._watch_from(listing.version, apply)
+            await self._client.clock.sleep(FIRST_PAUSE_SECONDS)
 
     async def _watch(self) -> bool:
         """Watch until it ends, and say whether it worked well enough to go on without a pause."""
