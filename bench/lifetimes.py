@@ -24,8 +24,9 @@ from moorage.scheduler.settings import Settings
 LATE_AGAINST_EARLY = Target("<=", 1.03)
 SETTINGS = Settings(reserve=True, auto_defrag=True, hami_metrics=True)
 
-_NODES, _SEED = 48, 1
+_NODES, _SEED = 64, 1
 _PODS_PER_SECOND, _LONGEST_LIFE_SECONDS = 25, 36
+_SECONDS_PER_RUSH, _RUSH_SECONDS = 800, 35  # In a rush, pods live longer and the cluster overflows.
 _SECONDS_PER_TEAM, _TEAMS_KEPT = 10, 6
 _SAMPLES, _EARLY = 10, 4  # By the fifth, the bounded caches are full and so is the scheduler's hour of history.
 
@@ -39,7 +40,7 @@ class Tally(Struct):
 
 
 class Turnover:
-    """A cluster that stays about full, in which every name, label and request is used for a short while."""
+    """A cluster that is full now and then, in which every name, label and request is used for a short while."""
 
     def __init__(self, stage: Stage) -> None:
         self.tally = Tally()
@@ -94,7 +95,9 @@ class Turnover:
         return [pod(job, team, labels=labels, annotations=MOVABLE if kind < 200 else {})]
 
     def _submit(self, pods: list[Manifest]) -> None:
-        seconds, loop = self._rng.uniform(1, _LONGEST_LIFE_SECONDS), asyncio.get_running_loop()
+        in_rush = self._seconds % _SECONDS_PER_RUSH < _RUSH_SECONDS
+        seconds = self._rng.randint(_LONGEST_LIFE_SECONDS // 2 if in_rush else 1, _LONGEST_LIFE_SECONDS)
+        loop = asyncio.get_running_loop()
         for manifest in pods:
             metadata = manifest["metadata"]
             self._api.put(PODS, manifest)
