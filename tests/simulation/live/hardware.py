@@ -12,7 +12,7 @@ from moorage.drivers.simulated import Description, survey_of
 from moorage.drivers.simulated_faults import checkups_of
 from moorage.model.health import Change, Signal
 
-_CALL_SECONDS = 0.01
+_CALL_SECONDS, _LOADING_SECONDS = 0.01, 0.8
 _RESET_DEADLINE_SECONDS = 12
 
 
@@ -56,7 +56,7 @@ class Hardware:
         self.memory_mib = found[0].memory_mib
         self.faults = {device: {} for device in self.devices}  # The signals of what ails each, by code.
         self.log = []  # The one-off signals since the boot, cured or not.
-        self.told = set()  # (device, code) of each fault that an agent has been told of.
+        self.told = set()  # (device, code) of each present fault that an agent has been told of.
         self.lost = set()
         self.resetting = set()
         self.resets = Counter()
@@ -71,10 +71,19 @@ class Hardware:
     def ailments(self, device):
         return [AILMENTS[code] for code in self.faults[device]]
 
+    def known_to_evict(self, device):
+        return [code for code in self.faults[device] if AILMENTS[code].evicts and (device, code) in self.told]
+
+    def tell(self, signal):
+        if self.faults[signal.device].get(signal.code) is signal:
+            self.told.add((signal.device, signal.code))
+
     def fail(self, device, code):
         signal = Signal(device=device, code=code)
         if AILMENTS[code].once:
             self.log.append(signal := replace(signal, change=Change.ONCE, serial=str(next(self._serial))))
+        if code not in self.faults[device]:
+            self.told.discard((device, code))
         self.faults[device][code] = signal
         self._emit(signal)
 
@@ -102,7 +111,9 @@ class Hardware:
     def checkups(self):
         raised = [one for faults in self.faults.values() for one in faults.values() if one.change is Change.RAISED]
         checkups = checkups_of([*raised, *self.log], self._description.survey, self._silent())
-        self.told.update((one.device, one.code) for checkup in checkups for one in checkup.missed)
+        for checkup in checkups:
+            for signal in itertools.chain(checkup.missed, *checkup.standing.values()):
+                self.tell(signal)
         busy = {one.device for one in checkups if one.standing and self.computing[one.device]}
         return tuple(replace(one, processes=(1,)) if one.device in busy else one for one in checkups)
 
@@ -116,7 +127,7 @@ class Hardware:
         self._on_reset(reached)
         self.resetting.update(reached)
         self.resets.update(reached)
-        seconds = self._rng.uniform(1, 4) + _RESET_DEADLINE_SECONDS * (outcome == "hangs")
+        seconds = self._rng.uniform(1, 6) + _RESET_DEADLINE_SECONDS * (outcome == "hangs")
         self._run.later(seconds, self._end_reset, reached, outcome == "works")
         return seconds, outcome == "works"
 
@@ -141,6 +152,7 @@ class Driver:
     def __init__(self, run, hardware, is_published):
         self._run, self._rng, self._hardware, self._is_published = run, run.random("drivers"), hardware, is_published
         self._resetting = False
+        self._loaded_at = run.clock.monotonic() + _LOADING_SECONDS
 
     async def survey(self):
         await self._answer()
@@ -156,7 +168,7 @@ class Driver:
         self._hardware.listeners.append(events := asyncio.Queue())
         try:
             while signal := await events.get():
-                self._hardware.told.add((signal.device, signal.code))
+                self._hardware.tell(signal)
                 yield signal
         finally:
             self._hardware.listeners.remove(events)
@@ -179,6 +191,6 @@ class Driver:
         """GPUs have none."""
 
     async def _answer(self):
-        await asyncio.sleep(_CALL_SECONDS)
+        await asyncio.sleep(max(_CALL_SECONDS, self._loaded_at - self._run.clock.monotonic()))
         if self._resetting or (self._run.stormy and self._rng.random() < 0.02):
             raise DriverError("the driver does not answer")

@@ -101,11 +101,12 @@ class Kubelet:
 
     def _finish(self, pod):
         if self.exists(pod):
-            self.stop(pod["metadata"]["uid"])
+            if self._rng.random() < 0.6:
+                self.stop(pod["metadata"]["uid"])
             self._api.remove(PODS, pod["metadata"]["name"], NAMESPACE)
 
     def _forget(self, uid):
-        """If it was deleted by force, its process may run on for a while."""
+        """Its process may outlast it, if it was deleted by force or is stuck in the driver."""
         if keeper := self._keepers.pop(uid, None):
             keeper.cancel()
         if (container := self.containers.get(uid)) and container.computes:

@@ -15,7 +15,7 @@ from moorage.agent.service import Agent, Setup
 from moorage.kube.resources import NODES
 from tests.simulation.live import FLEET, STRAY
 from tests.simulation.live.calls import call
-from tests.simulation.live.hardware import OFF_THE_BUS, QUARANTINED, Driver, Hardware
+from tests.simulation.live.hardware import Driver, Hardware
 from tests.simulation.live.kubelet import Kubelet
 from tests.simulation.loop import PROCESS
 from tests.support.manifests import GPU, INVENTORY, node, shares_of
@@ -45,8 +45,9 @@ class _Agent(Agent):
 
 
 class Machine(Kubelet):
-    def __init__(self, run, name, root):
+    def __init__(self, run, name, root, on_reset):
         super().__init__(run, name)
+        self._on_reset = on_reset
         self.hardware = Hardware(run, name, self._see_reset)
         self.permits = set()  # All that it was ever given.
         self._resets = 0
@@ -159,16 +160,15 @@ class Machine(Kubelet):
             self._run.count("pods: start refused", f"{name}: {text}")
 
         async def ask():
-            granted = (share[0] for share in shares_of(pod)["main"])
-            known = [
-                (one, code) for one in granted for code in (OFF_THE_BUS, QUARANTINED) if (one, code) in hardware.told
-            ]
+            granted = [share[0] for share in shares_of(pod)["main"]]
+            known = [(device, code) for device in granted for code in hardware.known_to_evict(device)]
             request = wire.SlotIds(ids=entry["DeviceIDs"]["-1"])
-            if (allowed := await service._pre_start(request, SimpleNamespace(abort=abort)) is not None) and (
-                bad := [(device, code) for device, code in known if code in hardware.faults[device]]
-            ):
-                self._run.fail("start-on-bad-device", f"{name} may start, though its agent had been told of {bad}")
-            return allowed
+            if await service._pre_start(request, SimpleNamespace(abort=abort)) is None:
+                return False
+            for device, code in known:
+                if code in hardware.known_to_evict(device):
+                    self._run.fail("start-on-bad-device", f"{name} may start on {device}, whose {code} is known")
+            return True
 
         task = call(process, ask())
         await asyncio.wait([task], timeout=_PRE_START_SECONDS)
@@ -201,6 +201,7 @@ class Machine(Kubelet):
             self._run.fail("containers-overcommit", f"with {name}, running containers have {over}")
 
     def _see_reset(self, devices):
+        self._on_reset(self)
         self._resets += 1
         if self._resets > len(self.permits):
             self._run.fail("reset-without-permit", f"{self.node} begins reset {self._resets} with {len(self.permits)}")

@@ -13,9 +13,13 @@ def devices_of(pod):
     return [share[0] for share in shares_of(pod)["main"]]
 
 
+def inventory_of(machine):
+    return {device["id"]: device for device in decode(machine.annotations.get(INVENTORY, '{"devices":[]}'))["devices"]}
+
+
 def misjudged(machine, pods):
     """A reset waits for every container that runs on its group, and for nothing else."""
-    hardware, listed = machine.hardware, _inventory(machine)
+    hardware, listed = machine.hardware, inventory_of(machine)
     in_use = {device for container in machine.containers.values() for device in container.devices}
     for device in hardware.devices:
         if device not in listed:
@@ -37,7 +41,7 @@ def misjudged(machine, pods):
 
 def stuck_pods(machine, pods):
     """One that has never run may wait for a device that is withdrawn, or that a stray has taken."""
-    listed, pods = _inventory(machine), _unfinished(pods)
+    listed, pods = inventory_of(machine), _unfinished(pods)
     contested = {device for pod in pods if STRAY in pod["metadata"]["labels"] for device in devices_of(pod)}
     for pod in pods:
         devices = devices_of(pod)
@@ -53,10 +57,6 @@ def leaks(machine):
     phases = {told.get("phase") for told in report.get("devices", {}).values()}
     if "resetRequest" in report or phases - {None, "OutOfService", "NeedsPerson"}:
         yield Problem("leaked-reset", f"{machine.node} still tells of a reset: {report.get('devices')}")
-
-
-def _inventory(machine):
-    return {device["id"]: device for device in decode(machine.annotations.get(INVENTORY, '{"devices":[]}'))["devices"]}
 
 
 def _unfinished(pods):

@@ -2,24 +2,24 @@
 
 import itertools
 import tempfile
+from collections import defaultdict
 from pathlib import Path
-
-from msgspec.json import decode
 
 from moorage.dialects import health
 from moorage.kube.resources import CONFIG_MAPS, NODES, PODS
 from moorage.model.health import Action, Order, Orders
+from tests.simulation.accounts import node_of
 from tests.simulation.live import FLEET, NAMESPACE, STRAY
 from tests.simulation.live.hardware import AILMENTS, POLICY
 from tests.simulation.live.machine import Machine
-from tests.simulation.live.prognosis import devices_of, leaks, misjudged, stuck_pods
+from tests.simulation.live.prognosis import devices_of, inventory_of, leaks, misjudged, stuck_pods
 from tests.simulation.part import Part
-from tests.support.manifests import GRANT, INVENTORY, grant, pod
+from tests.simulation.parts.schedulers import Schedulers
+from tests.support.manifests import GRANT, grant, pod
 
 _SHAPES = [(1,), (1,), (2,), (1, 16000), (1, 16000), (1, 30000)]
 _MOST_PODS = 5
 _MEMORY = Path("/dev/shm")  # An agent syncs each file that it writes.
-_LONGEST_FAULT_SECONDS = 60
 
 
 class Agents(Part):
@@ -30,7 +30,9 @@ class Agents(Part):
         self._serial = itertools.count(1)
         self._pods = []  # The names of those that it made.
         self._repaired = set()  # These fail no more, since an order to clear them may still be on its way.
-        self._closed_at = {}
+        self._closures = {}  # By device that is closed: the reasons given since it was last open.
+        self._past_closures = defaultdict(set)
+        self._known_closed = {}  # By pod.
         self._directory = None
 
     def set_up(self):
@@ -42,8 +44,10 @@ class Agents(Part):
         self.api.put(CONFIG_MAPS, {"metadata": metadata, "data": {"policy.yaml": POLICY}})
         for number in range(self._rng.choice([1, 1, 1, 2])):
             name = f"machine{number}"
-            self.machines[name] = Machine(self.run, name, Path(self._directory.name, name))
-        for _ in range(2):
+            self.machines[name] = Machine(self.run, name, Path(self._directory.name, name), self._meddle)
+            if self._rng.random() < 0.3:  # Between reading its node and publishing its first inventory.
+                self.run.later(0.5, self.machines[name].agent.partition, 4)
+        for _ in range(3):
             self._add_pod()
 
     def actions(self):
@@ -65,14 +69,18 @@ class Agents(Part):
             machine.see(change)
         if change.plural == "nodes" and change.new and (machine := self.machines.get(change.new["metadata"]["name"])):
             self._see_node(machine)
-        elif change.plural == "pods" and change.old and change.new and not change.old["spec"].get("nodeName"):
-            if change.new["spec"].get("nodeName") in self.machines:
-                self._see_bind(change.new)
+        elif (
+            change.plural == "pods"
+            and self.machines
+            and change.new
+            and change.new["metadata"]["namespace"] == NAMESPACE
+        ):
+            self._see_pod(change.old, change.new, change.writer)
 
     def unsettled(self):
         for machine in self.machines.values():
-            yield from misjudged(machine, self._pods_on(machine))
-            yield from stuck_pods(machine, self._pods_on(machine))
+            yield from stuck_pods(machine, pods := self._pods_on(machine))
+            yield from misjudged(machine, pods)
 
     def clear(self):
         for name in self._live_pods():
@@ -88,35 +96,38 @@ class Agents(Part):
             self._directory.cleanup()
 
     def _see_node(self, machine):
-        annotations, now = machine.annotations, self.run.clock.monotonic()
-        for device in decode(annotations[INVENTORY])["devices"] if INVENTORY in annotations else ():
-            if "closed" in device:
-                self._closed_at.setdefault(device["id"], now)
-            else:
-                self._closed_at.pop(device["id"], None)
-        if (permit := annotations.get(health.RESET_PERMIT)) and permit not in machine.permits:
+        if permit := machine.annotations.get(health.RESET_PERMIT):
             machine.permits.add(permit)
-            if self.run.stormy:
-                self.run.later(self._rng.uniform(0, 3), self._meddle, machine)
+        for id, device in inventory_of(machine).items():
+            if why := device.get("closed"):
+                self._closures.setdefault(id, set()).add(why)
+            else:
+                self._past_closures[id].update(self._closures.pop(id, ()))
 
-    def _see_bind(self, bound):
-        name = bound["metadata"]["name"]
-        if GRANT not in bound["metadata"]["annotations"]:
-            self.run.fail("bound-without-grant", f"{name} is bound to {bound['spec']['nodeName']}")
-            return
-        for device in devices_of(bound):
-            closed_at = self._closed_at.get(device, float("inf"))
-            # After a fault a scheduler's watch may lag, or it may repeat a bind that could land in any case.
-            if closed_at < self.run.clock.monotonic() - 1 and not self._schedulers_troubled_since(closed_at):
-                self.run.fail("closed-device-granted", f"{name} gets {device}, closed since {closed_at:.3f}")
+    def _see_pod(self, old, new, writer):
+        """A bind in doubt is repeated whatever has happened since, so only what was known before the pod counts."""
+        name = new["metadata"]["name"]
+        if not old:
+            self._known_closed[name] = dict(self._closures_seen())
+        elif not node_of(old) and node_of(new) in self.machines:
+            if GRANT not in new["metadata"]["annotations"]:
+                self.run.fail("bound-without-grant", f"{name} is bound to {node_of(new)}")
+                return
+            for id in devices_of(new):
+                if (closure := self._known_closed[name].get((writer, id))) and closure is self._closures.get(id):
+                    self.run.fail("closed-device-granted", f"{name} gets {id}, which {writer} had seen closed")
 
-    def _schedulers_troubled_since(self, moment):
-        recent = itertools.takewhile(lambda each: each[0] > moment - _LONGEST_FAULT_SECONDS, self.run.history[::-1])
-        faults = (text for _, text in recent if isinstance(text, str) and text.startswith("fault:"))
-        return any("scheduler" in text or "expired history" in text for text in faults)
+    def _closures_seen(self):
+        """Those that the leader's watch has brought it. A reason that was given before may be old news."""
+        for replica in self.run.part(Schedulers).replicas:
+            term = replica.program and replica.program.current_term()
+            books = filter(None, map(term.engine.ledger.nodes.get, self.machines)) if term else ()
+            for device in (device for book in books for device in book.node.devices):
+                if device.closed in self._closures.get(device.id, set()) - self._past_closures[device.id]:
+                    yield (replica.process.name, device.id), self._closures[device.id]
 
     def _pods_on(self, machine):
-        return [each for each in self.api.stored(PODS).values() if each["spec"].get("nodeName") == machine.node]
+        return [each for each in self.api.stored(PODS).values() if node_of(each) == machine.node]
 
     def _live_pods(self):
         self._pods = [name for name in self._pods if (NAMESPACE, name) in self.api.stored(PODS)]
@@ -146,8 +157,9 @@ class Agents(Part):
     def _land_stray(self, machine=None):
         """A bind that outlasted the lease's margin. Nothing in Kubernetes stops it, so the node must."""
         machine = machine or self._machine()
-        if machine.hardware.watched:
-            device = self._rng.choice(sorted(machine.hardware.resetting) or machine.hardware.devices)
+        if (hardware := machine.hardware).watched:
+            ailing = [device for device in hardware.devices if hardware.faults[device]]
+            device = self._rng.choice(sorted(hardware.resetting) or [*hardware.devices, *ailing])
             self.run.count("pods: stray bind", device)
             shares = grant(main=[(device, 30000, 0)])
             self._put_pod("stray", 1, 30000, nodeName=machine.node, labels={STRAY: "true"}, annotations=shares)
@@ -155,11 +167,16 @@ class Agents(Part):
     def _meddle(self, machine):
         """Chance alone seldom strikes in the few seconds that a reset takes."""
         if self.run.stormy and (act := self._rng.choice([self._land_stray, self._land_stray, self._kill_agent, None])):
-            act(machine)
+            self.run.later(self._rng.uniform(0, 1), act, machine)
 
     def _crash_container(self):
         if (machine := self._machine()).containers:
             machine.crash(self._rng.choice(list(machine.containers)))
+
+    def _crash_users(self, device):
+        for machine in self.machines.values():
+            for uid in [uid for uid, container in machine.containers.items() if device in container.devices]:
+                machine.crash(uid)
 
     def _victim(self):
         hardware = self._machine().hardware
@@ -167,10 +184,13 @@ class Agents(Part):
         return (hardware, device) if hardware.watched and device not in self._repaired else (None, "")
 
     def _fail_device(self):
-        (hardware, device), code = self._victim(), self._rng.choice(list(AILMENTS))
+        hardware, device = self._victim()
+        [code] = self._rng.choices(list(AILMENTS), [3 if each.curable else 1 for each in AILMENTS.values()])
         if hardware:
             self.run.count(f"devices: fault {code}", device)
             hardware.fail(device, code)
+            if self._rng.random() < 0.5:
+                self.run.later(0.1, self._crash_users, device)
             if not AILMENTS[code].once and self._rng.random() < 0.2:
                 self.run.later(self._rng.uniform(0, 10), hardware.recover, device, code)
 

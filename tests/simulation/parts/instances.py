@@ -6,6 +6,7 @@ from moorage.assembler.service import Assembler
 from moorage.assembler.settings import Settings
 from moorage.dialects.instances import keys
 from moorage.kube.resources import INSTANCES, NODES, PODS
+from tests.simulation.accounts import has_ended, is_leaving
 from tests.simulation.live import FLEET, NAMESPACE
 from tests.simulation.live.kubelet import Kubelet, address_of
 from tests.simulation.live.launcher import Launcher
@@ -15,6 +16,7 @@ from tests.support.instances import instance
 from tests.support.manifests import node, pod
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_STOPPING_SECONDS = 60
 _RESTART = {"budget": 1000, "maxBackoffSeconds": 4}
 
 
@@ -52,12 +54,12 @@ class Instances(Part):
 
     def actions(self):
         weights = {
-            self._delete_member: 1.2,
+            self._delete_member: 0.6,
             self._crash_container: 0.8,
             self._fail_engine: 1,
             self._fail_probes: 0.5,
             self._cut_off: 0.5,
-            self._delete_instance: 0.4,
+            self._delete_instance: 0.3,
             self._kill_leader: 0.8,
         }
         return weights if self.replicas else {}
@@ -70,9 +72,8 @@ class Instances(Part):
             return
         if change.plural == "instances" and change.old and change.new:
             self._see_status(change.new, change.old.get("status", {}), change.new.get("status", {}))
-        elif change.plural == "pods" and keys.INSTANCE in stored["metadata"]["labels"]:
-            if not change.new or _is_ending(stored):
-                self.run.later(self._rng.uniform(0.1, 3), self._replace, stored)
+        elif change.plural == "pods" and (not change.new or is_leaving(stored) or has_ended(stored)):
+            self.run.later(self._rng.uniform(0.1, 3), self._replace, stored)
 
     def ordered(self, launcher, start):
         """At the moment when an assembler answers with it."""
@@ -92,13 +93,9 @@ class Instances(Part):
             launchers = [each and self._launcher_in(each) for each in pods]
             stored = self.api.stored(INSTANCES).get((NAMESPACE, name))
             routed = self._routed(name)
-            if not all(launchers):  # An agent keeps one from starting, and the agents' checks judge that.
+            if not (stored and all(launchers)):  # An agent may keep one from starting. The agents' checks judge that.
                 if stored and not all(each and each["spec"].get("nodeName") for each in pods):
                     yield Problem("instance-not-running", f"{name} has a pod that is not placed")
-                leaders = []
-            elif not stored:
-                if any(launcher.engine for launcher in launchers):
-                    yield Problem("engine-outlives-instance", f"{name} was deleted")
                 leaders = []
             else:
                 status, run = stored.get("status", {}), _run_of(stored)
@@ -106,7 +103,8 @@ class Instances(Part):
                     yield Problem("instance-not-running", f"{name} is complete, and has the status {status}")
                     continue
                 leaders = [each.pod["metadata"]["name"] for each in launchers if each.engine.node_rank == 0]
-            if routed != (leaders, leaders) and (all(launchers) or not self._seems_running(stored, launchers)):
+            # Silence counts only while another member is heard.
+            if routed != (leaders, leaders) and (any(launchers) or not stored):
                 yield Problem("wrong-routes", f"{name} has the labelled and ready pods {routed}, not {leaders}")
 
     def clear(self):
@@ -114,14 +112,26 @@ class Instances(Part):
         for name in sizes:
             if (NAMESPACE, name) in self.api.stored(INSTANCES):
                 self.api.remove(INSTANCES, name, NAMESPACE)
-            for member in self._members(name):
+        if sizes:
+            self._dismiss(list(sizes), self.run.clock.monotonic() + _STOPPING_SECONDS)
+
+    def _dismiss(self, names, deadline):
+        """The pods go only once their engines have."""
+        if not (running := [name for name, launcher in self._launchers.items() if launcher.engine]):
+            for member in [member for name in names for member in self._members(name)]:
                 self.api.delete(PODS, member["metadata"]["name"], NAMESPACE)
+        elif self.run.clock.monotonic() < deadline:
+            self.run.later(1, self._dismiss, names, deadline)
+        else:
+            self.run.fail("engine-outlives-instance", f"{running} still have engines")
 
     def _see_status(self, stored, old, new):
         run, phase = _run_of(stored), new.get("phase")
         if phase == old.get("phase") and new.get("generation") == old.get("generation"):
             return
         self.run.count(f"instances: {phase}", run)
+        if phase in ("Starting", "Running") and self.run.stormy and self._rng.random() < 0.4:
+            self.run.later(2 * self._rng.random() ** 2, self._meddle)
         if phase == "Starting":
             seats = self._stored[run] = [self._launchers[seat.rpartition("/")[2]] for seat in new["seats"]]
             for launcher in (each for each in seats if each.engine):
@@ -129,10 +139,6 @@ class Instances(Part):
         elif phase == "Running":
             for launcher in (each for each in self._stored[run] if run not in each.was_ready_in):
                 self.run.fail("old-run-reaches-new", f"{run} counts {launcher.name} as ready, which it never was")
-
-    def _seems_running(self, stored, launchers):
-        """Silence counts only while another member is heard."""
-        return stored and not any(launchers)
 
     def _members(self, name):
         pods = (each for (namespace, _), each in self.api.stored(PODS).items() if namespace == NAMESPACE)
@@ -177,15 +183,20 @@ class Instances(Part):
     def _replace(self, old):
         """As a Job does, without waiting for the old pod to go."""
         metadata = old["metadata"]
-        name, index = metadata["labels"][keys.INSTANCE], int(metadata["labels"][_INDEX])
+        name, index = metadata["labels"].get(keys.INSTANCE), int(metadata["labels"].get(_INDEX, 0))
         if name in self._sizes and self._pods[name, index] == metadata["name"]:
             self._put_pod(name, index)
-            if old["status"]["phase"] == "Failed" and (NAMESPACE, metadata["name"]) in self.api.stored(PODS):
+            if has_ended(old) and (NAMESPACE, metadata["name"]) in self.api.stored(PODS):
                 self.api.remove(PODS, metadata["name"], NAMESPACE)
 
     def _launcher(self):
         alive = [launcher for launcher in self._launchers.values() if launcher.alive]
         return self._rng.choice(alive) if alive else None
+
+    def _meddle(self):
+        """Chance alone seldom strikes while orders are on their way."""
+        if self.run.stormy:
+            self._rng.choice([self._crash_container, *self.actions()])()
 
     def _delete_member(self):
         if members := self._members(self._rng.choice(list(self._sizes))):
@@ -235,7 +246,3 @@ def _assembler(client, identity):
 def _run_of(stored):
     metadata = stored["metadata"]
     return f"{metadata['name']}-{metadata['uid']}-{stored.get('status', {}).get('generation')}"
-
-
-def _is_ending(member):
-    return "deletionTimestamp" in member["metadata"] or member["status"]["phase"] == "Failed"

@@ -7,7 +7,7 @@ from moorage.agent.tenants import Tenants
 from moorage.health.faults import Faults
 from moorage.health.idleness import Idleness
 from moorage.health.node import NodeHealth
-from moorage.placement.books import NodeBook
+from moorage.placement.ledger import Ledger
 from tests.simulation.planted.bug import Bug
 
 BUGS = {
@@ -23,7 +23,12 @@ BUGS = {
         "containers-overcommit", Tenants._outfit, "if again or uid not in started:", "if again:"
     ),
     "slots-come-before-the-inventory": Bug("bound-without-grant", Agent._refresh, "if self._may_offer:", "if True:"),
-    "closed-devices-take-work": Bug("closed-device-granted", NodeBook.is_open, "device.closed or ", ""),
+    "closed-devices-take-work": Bug(
+        "closed-device-granted",
+        Ledger.set_node,
+        "self.node_changes += 1",
+        "if old and old.node.allocatable == node.allocatable: old.node = node; return True",
+    ),
     "missed-events-stay-missed": Bug("bad-device-in-service", Faults.checkup, "in checkup.missed:", "in ():"),
     "only-lost-devices-are-emptied": Bug(
         "pod-on-bad-device", Stock.inventory, "evict=not verdict.usable", "evict=item.lost"

@@ -1,9 +1,8 @@
 """Bugs in the assembler and in an instance's state machine."""
 
-from moorage.assembler.chores import Chores
 from moorage.assembler.steward import Steward
 from moorage.assembler.term import Term
-from moorage.assembly import starts
+from moorage.assembly import assignments, starts
 from moorage.assembly.lifecycle import Lifecycle
 from tests.simulation.planted.bug import Bug
 
@@ -26,7 +25,7 @@ BUGS = {
     "survivors-never-count-as-warned": Bug(
         "instance-not-running", Lifecycle._has_stopped, "self._tag(Action.WAIT)", "self._tag(Action.RUN)"
     ),
-    "a-failed-route-is-not-tried-again": Bug("wrong-routes", Chores._work, "if key not in self._resting:", "if False:"),
+    "followers-are-routed-to": Bug("wrong-routes", assignments.assemble, " and not endpoint.headless", ""),
     "a-deleted-instance-only-refuses": Bug(
         "engine-outlives-instance", Term.check_in, "report.activity is Activity.IDLE or", "True or"
     ),
