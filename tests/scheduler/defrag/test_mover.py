@@ -188,3 +188,12 @@ async def test_an_eviction_that_loses_a_race_fails_the_plan_at_once(world):
     leader.wire.answer(409, path="/eviction")
     submit(world, "big", ("x", "b", [1]))
     assert "pod default/x cannot be evicted" in (await ended(world, within=5))[1]
+
+
+@simulated
+async def test_a_status_that_loses_a_race_is_written_again(world):
+    fragment(world)
+    leader = await world.start()
+    leader.wire.answer(409, path="/defrags/plan/status", times=2)
+    submit(world, "big", ("x", "b", [1]))
+    await world.until(lambda: terminating(world) == ["x"])

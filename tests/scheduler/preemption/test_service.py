@@ -262,3 +262,15 @@ async def test_a_nomination_that_no_longer_holds_is_cleared_in_the_end(world, fa
     if fault == "the nomination lands after the clearing":
         world.edit(PODS, "new", "status", nominatedNodeName="n")
         await world.until(lambda: not nominee(world.api, "new"))
+
+
+@simulated
+async def test_a_nomination_is_cleared_when_the_bind_that_used_it_is_refused(world):
+    world.add(node("n", 1), running("a", "n", 0), pod("new", 1, priority=1))
+    leader = await world.start()
+    await world.until(lambda: terminating(world))
+    leader.wire.answer(403, path="/binding")
+    remove(world, "a")
+    await world.waiting("new", "refused")
+    world.api.remove(NODES, "n")
+    await world.until(lambda: not nominee(world.api, "new"))

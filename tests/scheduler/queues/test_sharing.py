@@ -281,3 +281,13 @@ async def test_a_corrected_label_frees_a_waiting_pod_and_a_waiting_gang(world):
     for name in ("taem-0", "g-0", "g-1"):
         world.edit(PODS, name, "metadata", labels=world.api.get(PODS, name)["metadata"]["labels"] | {LABEL: "team"})
     await world.until(lambda: len(world.placements()) == 3)
+
+
+@simulated
+async def test_a_pod_at_the_limit_of_one_model_starts_when_a_node_brings_another(world):
+    put(world, queue("team", limit=1, model="*"))
+    world.add(node("first", 2), *pods("team", 2))
+    await world.start()
+    assert (await world.waiting("team-1"))[0] == "QuotaExceeded"
+    world.add(node("second", 1, model="Z2"))
+    assert await world.bound("team-1", within=1) == "second"

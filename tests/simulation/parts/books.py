@@ -2,6 +2,8 @@
 
 import contextlib
 
+from msgspec.structs import replace
+
 from moorage.kube.client import Client
 from moorage.kube.resources import GANGS, PODS
 from moorage.scheduler.snapshot import take_snapshot
@@ -79,7 +81,9 @@ class Books(Part):
 def _contents(cluster):
     """Claims and holds are a leader's own, and are not stored."""
     ledger = cluster.ledger
-    contents = {f"booking {key}": booking for key, booking in ledger.bookings.items() if not booking.claim}
+    contents = {
+        f"booking {key}": replace(b, rest_of=b.rest_of[:1]) for key, b in ledger.bookings.items() if not b.claim
+    }
     contents |= {f"pending {uid}": pod.need for uid, pod in cluster.pending.items()}
     for name, book in ledger.nodes.items():
         book = book.unclaimed()

@@ -6,7 +6,7 @@ from collections import Counter
 from moorage.kube.resources import GANGS
 from tests.simulation.accounts import GANG, SEAT, is_waiting, node_of
 from tests.simulation.part import Part, Problem
-from tests.simulation.parts.fleet import Fleet, rack_of
+from tests.simulation.parts.fleet import MODELS, Fleet, rack_of
 from tests.simulation.parts.meters import Meters
 from tests.simulation.parts.schedulers import Schedulers
 from tests.simulation.parts.workloads import Workloads
@@ -66,10 +66,18 @@ class Progress(Part):
         domains = [self._nodes()]
         if shape.in_one_rack:
             domains = [nodes for rack, nodes in self._racks.items() if not homes or rack == rack_of(homes[0])]
-        for nodes in domains if wants else ():
+        for nodes in self._by_model(wants[0].namespace, domains) if wants else ():
             free = [node for node in nodes if not (shape.apart and node in homes)]
             if chosen := self._room_for(title).place_all(wants, free, apart=shape.apart):
                 yield Problem("gang-not-placed", f"the rest of {title} fits on {chosen}")
+
+    def _by_model(self, namespace, domains):
+        """A plan that has too much of a model for some limit is made again without it, so no mix is promised."""
+        meters = self.run.part(Meters)
+        names = (namespace, *meters.queues.get(namespace, ()))
+        if not any(meter.name in names for meter in meters.limits):
+            return domains
+        return [[n for n in nodes if meters.hardware[n][0].model == model] for nodes in domains for model in MODELS]
 
     def _judge_tenants(self, owner, pods):
         group = self.api.stored(GANGS).get((owner.namespace, owner.name))

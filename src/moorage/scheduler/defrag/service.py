@@ -137,4 +137,5 @@ async def _attempt(chore: Callable[[], Awaitable[None]]) -> bool:
 
 
 def _may_pass(error: ApiError) -> bool:
-    return error.status == 429 or error.status >= 500
+    lost_a_race = isinstance(error, Conflict) and error.reason != "AlreadyExists"
+    return lost_a_race or error.status == 429 or error.status >= 500

@@ -125,6 +125,9 @@ class Preemptor(Remedy):
         self._resume_gang(gang)
         self._docket.file(gang)
 
+    def pod_pending(self, pod: PendingPod) -> None:
+        self._correct_nominee(pod.ref.uid)
+
     def pod_left(self, pod: PendingPod) -> None:
         uid = pod.ref.uid
         if promise := self._promises.by_heir.get(uid):
@@ -132,6 +135,7 @@ class Preemptor(Remedy):
         if uid not in self._cluster.pending:
             self._nominated.pop(uid, None)
             self.nominations.pop(uid, None)
+        self._correct_nominee(uid)
 
     def node_gained(self, name: str) -> None:
         self._nominees.node_gained(name)
@@ -240,16 +244,22 @@ class Preemptor(Remedy):
         self._review_at = now + REVIEW_SECONDS
 
     def _nominate(self, uid: str, node: str) -> None:
+        if uid in self._cluster.pending:
+            self._nominated[uid] = node
         if self.occupant(uid):
-            self._nominated[uid] = self.nominations[uid] = node
+            self.nominations[uid] = node
             self.on_news()
+
+    def _correct_nominee(self, uid: str) -> None:
+        """An earlier write may have landed after the latest, and none is made during a bind, which may fail."""
+        if uid in self._nominated and (pod := self.occupant(uid)) and pod.nominee != self._nominated[uid]:
+            self._nominate(uid, self._nominated[uid])
 
     def _nominee_changed(self, uid: str) -> None:
         if uid not in self._nominated:
             self._nominees.follow(uid)
             self._stirred()
-        elif (pod := self.occupant(uid)) and pod.nominee != self._nominated[uid]:
-            self._nominate(uid, self._nominated[uid])  # An earlier write may have landed after the latest.
+        self._correct_nominee(uid)
 
     def _settle_nominee(self, uid: str) -> None:
         """Our own pod's nomination becomes a promise, or is cleared. Another scheduler's is that one's to clear."""

@@ -30,6 +30,7 @@ class Admission:
         self._quotas, self._queues = cluster.ledger.quotas, cluster.queues
         self._edition = 0
         self._reviewed: object = None  # The version of the use that `_committed` shows.
+        self._fleet_reviewed = 0
         self._committed: dict[tuple[str, str], int] = {}
         connect(cluster)
 
@@ -120,6 +121,10 @@ class Admission:
         if not books.tree.limited or self._reviewed == books.version:
             return False
         before, self._committed, self._reviewed = self._committed, dict(books.committed()), books.version
+        # A node may have brought a model of which a queue has some left.
+        if self._fleet_reviewed != (fleet := books.fleet.version):
+            self._fleet_reviewed = fleet
+            return True
         limited = books.tree.limited
         return any(self._committed.get(key, 0) < amount for key, amount in before.items() if key[0] in limited)
 
