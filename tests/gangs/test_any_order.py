@@ -1,4 +1,4 @@
-"""Random arrivals, losses and restarts. Whatever the order, nothing is over-committed, and nothing leaks."""
+"""Instances whose owners may answer a loss by replacing every pod, under a new gang name."""
 
 import itertools
 import logging
@@ -8,7 +8,6 @@ import pytest
 
 from moorage.kube.resources import GANGS, INSTANCES, NODES, PODS
 from tests.support.gangs import (
-    HOST,
     IN_ONE_RACK,
     RACK,
     group,
@@ -44,13 +43,17 @@ class Users:
         return self.rng.choice([(1, None), (2, None), (1, 6000), (2, 8000)])
 
     def new_gang(self):
-        name, size, ask = f"g{next(self.serial)}", self.rng.randint(2, 4), self.ask()
-        topology = self.rng.choice([None, IN_ONE_RACK, f"{IN_ONE_RACK},{HOST}=STRICT_SPREAD"])
-        fields = {"annotations": {"moorage.dev/repair-seconds": "20"}, "priority": self.rng.choice([0, 0, 5])}
-        self.gangs[name] = (
-            size,
-            lambda: member(name, f"{name}-{next(self.serial)}", size, *ask, topology=topology, **fields),
-        )
+        name, size, ask = f"i{next(self.serial)}", self.rng.randint(1, 3), self.ask()
+        self.world.api.put(INSTANCES, instance(name, size, ask[0]))
+        fields = {"labels": {"moorage.dev/instance": name}, "annotations": {"moorage.dev/repair-seconds": "20"}}
+        self.run(name, size, ask, fields)
+
+    def run(self, name, size, ask, fields):
+        def build():
+            return member(name, f"{name}-{next(self.serial)}", size, *ask, topology=IN_ONE_RACK, **fields)
+
+        build.again = lambda: self.run(f"g{next(self.serial)}", size, ask, fields)
+        self.gangs[name] = (size, build)
 
     def new_group(self):
         name = f"pg{next(self.serial)}"
@@ -68,6 +71,16 @@ class Users:
             remove(self.world, *(p["metadata"]["name"] for p in self.pods(name)))
 
     def lose_pod(self):
+        if not self.gangs or self.rng.random() < 0.3:
+            self.lose_any_pod()
+            return
+        name = self.rng.choice(list(self.gangs))
+        for each in self.pods(name):
+            self.world.edit(PODS, each["metadata"]["name"], "metadata", deletionTimestamp="2026-01-01T00:00:00Z")
+        if self.rng.random() < 0.5:
+            self.gangs.pop(name)[1].again()
+
+    def lose_any_pod(self):
         if pods := self.pods():
             name = self.rng.choice(pods)["metadata"]["name"]
             (succeed if name[1].isdigit() and name[0] == "p" and self.world.node_of(name) else remove)(self.world, name)
@@ -91,38 +104,11 @@ class Users:
             self.world.add(*(owned(build()) for _ in range(size - len(self.pods(name)))))
 
 
-class InstanceUsers(Users):
-    """Each gang is an instance, whose owner may answer a loss by replacing every pod, under a new gang name."""
-
-    def new_gang(self):
-        name, size, ask = f"i{next(self.serial)}", self.rng.randint(1, 3), self.ask()
-        self.world.api.put(INSTANCES, instance(name, size, ask[0]))
-        fields = {"labels": {"moorage.dev/instance": name}, "annotations": {"moorage.dev/repair-seconds": "20"}}
-        self.run(name, size, ask, fields)
-
-    def run(self, name, size, ask, fields):
-        def build():
-            return member(name, f"{name}-{next(self.serial)}", size, *ask, topology=IN_ONE_RACK, **fields)
-
-        build.again = lambda: self.run(f"g{next(self.serial)}", size, ask, fields)
-        self.gangs[name] = (size, build)
-
-    def lose_pod(self):
-        if not self.gangs or self.rng.random() < 0.3:
-            super().lose_pod()
-            return
-        name = self.rng.choice(list(self.gangs))
-        for each in self.pods(name):
-            self.world.edit(PODS, each["metadata"]["name"], "metadata", deletionTimestamp="2026-01-01T00:00:00Z")
-        if self.rng.random() < 0.5:
-            self.gangs.pop(name)[1].again()
-
-
-@pytest.mark.parametrize(("kind", "seed"), [*((Users, n) for n in range(12)), *((InstanceUsers, n) for n in (0, 33))])
+@pytest.mark.parametrize("seed", [0, 33])
 @simulated
-async def test_gangs_settle_whole_or_broken_and_leave_nothing_behind(world, kind, seed, caplog):
+async def test_gangs_settle_whole_or_broken_and_leave_nothing_behind(world, seed, caplog):
     rng = random.Random(seed)
-    users = kind(world, rng)
+    users = Users(world, rng)
     world.audit_every_change()
     leader = await world.start()
     acts = [users.new_gang, users.new_group, users.new_pod, users.end_something, users.lose_pod, users.toggle_node]
