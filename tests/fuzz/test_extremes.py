@@ -22,9 +22,12 @@ from moorage.model.rules import Operator, Requirement
 from moorage.placement.engine import Engine
 from moorage.placement.reasons import explain
 from moorage.placement.steps import finish
-from moorage.replay.timed.capture import read_capture
+from moorage.replay.timed.capture import Capture, read_capture
+from moorage.replay.timed.staging import Wishes, stage
 from moorage.scheduler.extender.filtering import load_nodes
+from moorage.scheduler.settings import Settings
 from moorage.sdk import arguments
+from tests.support.hami import hami_node
 from tests.support.manifests import as_node, as_pod, node, pod
 
 DEEP = "[" * 20_000 + "]" * 20_000
@@ -48,6 +51,12 @@ def test_a_weight_that_the_api_server_could_not_store_makes_only_its_pod_unreada
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": weight}]}}
     item = reader_for(objects.Pod).item(json.dumps(pod("p", affinity=affinity)).encode())
     assert isinstance(item, Unreadable) != is_readable
+
+
+@pytest.mark.parametrize("name", ["a,b", "a:b", "a;b", " a"])
+def test_a_device_whose_id_would_garble_a_pods_list_is_not_offered(name):
+    read = read_node(as_node(hami_node(name)))
+    assert (read.devices, "could not hold" in read.device_fault) == ((), True)
 
 
 def test_saved_room_cannot_be_negative():
@@ -88,6 +97,12 @@ def test_one_deep_object_or_distant_date_does_not_spoil_a_snapshot(tmp_path):
     path.write_text(json.dumps({"version": 1, "takenAt": "9999-12-31T23:59:59Z", "objects": {}}))
     with pytest.raises(InvalidInput, match="takenAt"):
         read_capture(path)
+
+
+def test_an_item_that_is_no_object_is_set_aside_from_a_snapshot():
+    listed = {"nodes": [node("n")], "pods": [5, {"metadata": {"uid": 5}}, pod("p", 1)]}
+    scenario, _ = stage(Wishes(), Capture(taken_at=datetime.now(UTC), objects=listed), Settings(), print)
+    assert ([job.pod.metadata.name for job in scenario.jobs], len(scenario.others["pods"])) == (["p"], 2)
 
 
 def test_the_answer_to_a_write_is_read_however_deep_its_author_nested_it():

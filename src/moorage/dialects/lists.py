@@ -6,6 +6,7 @@ from moorage.model.devices import MAX_DEVICES
 from moorage.model.errors import InvalidInput
 
 _INTEGER = re.compile(r"-?[0-9]{1,10}")
+_DEVICE_ID = re.compile(r"[^\s,:;][^,:;]*")
 _LONGEST_QUOTE = 80
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
@@ -22,6 +23,13 @@ def integer(text: str, most: int = 2**30, least: int = 0) -> int:
     if not (_INTEGER.fullmatch(text) and least <= int(text) <= most):
         raise InvalidInput(f"has {quoted(text)} in place of a number from {least} to {most:,}")
     return int(text)
+
+
+def device_id(text: str) -> str:
+    """One that reads back from a pod's list as it was written."""
+    if not _DEVICE_ID.fullmatch(text):
+        raise InvalidInput(f"has the id {quoted(text)}, which a pod's list of devices could not hold")
+    return text
 
 
 def truth(text: str) -> bool:

@@ -140,7 +140,7 @@ def _device(card: _Card, vendor: Vendor, soft: bool, cordoned: bool) -> Device:
         if not partitioning.profiles:
             closed = closed or "is in MIG mode and has no profiles"
     return Device(
-        id=card.id,
+        id=lists.device_id(card.id),
         index=card.index,
         kind=vendor.kind,
         model=sys.intern(model),

@@ -36,7 +36,7 @@ def _device(fields: list[str], vendor: Vendor, chips: Sequence[Chip]) -> Device:
     index, die, slots, memory, model, health, numa, mode = fields[:8]
     chip = next((chip for chip in chips if chip.name == model.removeprefix(keys.MODEL_PREFIX)), None)
     return Device(
-        id=die,
+        id=lists.device_id(die),
         index=lists.integer(index),
         kind=vendor.kind,
         model=sys.intern(model),

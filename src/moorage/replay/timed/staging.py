@@ -15,6 +15,7 @@ from moorage.dialects.disruption import MOVABLE
 from moorage.dialects.gangs.native import GANG
 from moorage.dialects.nodes import read_node
 from moorage.dialects.vendors import NVIDIA
+from moorage.inputs.json_text import MALFORMED
 from moorage.kube import decoding
 from moorage.kube.decoding import Unreadable
 from moorage.kube.resources import NODES, PODS, QUEUES
@@ -31,6 +32,10 @@ from moorage.scheduler.settings import Settings
 
 DEFAULT_CHURN_LOAD = 0.9
 _SERVICE_OWNERS = frozenset({"ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node"})
+
+
+class _Head(Struct):
+    metadata: decoding.Metadata = decoding.Metadata()
 
 
 class Wishes(Struct, frozen=True, kw_only=True):
@@ -150,11 +155,20 @@ def _made_movable(job: Job) -> Job:
     return replace(job, pod=replace(job.pod, metadata=metadata))
 
 
-def _encoded(items: Sequence[Any]) -> list[bytes]:
+def _encoded(items: Sequence[Any]) -> list[bytes | Unreadable]:
     try:
-        return list(map(msgspec.json.encode, items))
+        return [_identified(msgspec.json.encode(item), number) for number, item in enumerate(items, start=1)]
     except (TypeError, UnicodeError, RecursionError) as error:
         raise InvalidInput(f"an object holds something that Kubernetes could not store ({error}). Remove it") from None
+
+
+def _identified(raw: bytes, number: int) -> bytes | Unreadable:
+    """An API server sends nothing that lacks readable metadata, but a file may."""
+    try:
+        msgspec.json.decode(raw, type=_Head)
+    except MALFORMED as error:
+        return Unreadable(decoding.Metadata(name=f"number {number}", uid=f"number {number}"), raw, str(error))
+    return raw
 
 
 def _unreadable(casualty: Casualty) -> Unreadable:
