@@ -18,7 +18,7 @@ from tests.simulation.planted.bug import Bug
 
 BUGS = {
     "lost-answer-frees-the-booking": Bug(
-        "device-overcommitted", Binder._resolve, "in_doubt = clock.monotonic() < doubt_ends", "in_doubt = False"
+        "device-overcommitted", Binder._resolve, "doubt_ends = clock.monotonic() + LATEST_LANDING_SECONDS", "pass"
     ),
     "lease-ignored": Bug(
         "device-overcommitted", LeaderElector._acquire, "self._clock.monotonic() < self._rival_until or ", ""
