@@ -11,11 +11,11 @@ INIT = {"name": "init"}
 SIDECAR = {"name": "sidecar", "restartPolicy": "Always"}
 
 
-def pod(phase=None, *, restart="Always", inits=(), run_seconds=None, grace=None, **status):
+def pod(phase=None, *, restart="Always", inits=(), run_seconds=None, grace=None, finalizers=(), **status):
     """A bound pod, which a kubelet started at T0 if it has a phase."""
     metadata = {"name": "p", "annotations": {} if run_seconds is None else {RUN_SECONDS: run_seconds}}
     if grace is not None:
-        metadata |= {"deletionTimestamp": START, "deletionGracePeriodSeconds": grace}
+        metadata |= {"deletionTimestamp": START, "deletionGracePeriodSeconds": grace, "finalizers": list(finalizers)}
     spec = {"containers": [{"name": "main"}], "initContainers": list(inits), "restartPolicy": restart}
     status |= {"phase": phase, "startTime": START} if phase else {}
     return msgspec.convert({"metadata": metadata, "spec": spec, "status": status}, Pod)
@@ -35,7 +35,8 @@ STEPS = {
     "a finished pod stays": (pod("Succeeded", restart="Never"), None),
     "a deleted pod is stopped first": (pod("Running", grace=30), Step(Stage.FAILED)),
     "and then removed": (pod("Failed", grace=30), Step(Stage.GONE)),
-    "one that only a finalizer holds is left alone": (pod("Failed", grace=0), None),
+    "one that only a finalizer holds is left alone": (pod("Failed", grace=0, finalizers=["keep"]), None),
+    "a removal that the API server left half done is repeated": (pod("Failed", grace=0), Step(Stage.GONE)),
 }
 
 

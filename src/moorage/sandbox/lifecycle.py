@@ -30,6 +30,7 @@ class Metadata(Struct, rename="camel"):
     annotations: dict[str, str] = {}
     deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int | None = None
+    finalizers: list[str] = []
 
 
 class Variable(Struct, rename="camel"):
@@ -125,8 +126,8 @@ def next_step(pod: Pod) -> Step | None:
     if pod.metadata.deletion_timestamp:
         if not pod.finished:
             return Step(Stage.FAILED)
-        # With no grace period left, only finalizers keep the pod, and those are others' business.
-        return Step(Stage.GONE) if pod.metadata.deletion_grace_period_seconds else None
+        # Finalizers are others' business. With none and no grace left, the API server died in mid-deletion.
+        return Step(Stage.GONE) if pod.metadata.deletion_grace_period_seconds or not pod.metadata.finalizers else None
     if pod.finished:
         return None
     if pod.status.start_time is None:
