@@ -50,6 +50,14 @@ class Target:
         return False
 
 
+class _Rethrow(logging.Handler):
+    """A service logs an exception and carries on, which must not hide it here."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and record.exc_info[1]:
+            raise record.exc_info[1]
+
+
 def fuzz(target: Target, *, seed: int, examples: int) -> Counter[bool]:
     """How many inputs were accepted, and how many refused."""
     verdicts: Counter[bool] = Counter()
@@ -65,9 +73,11 @@ def fuzz(target: Target, *, seed: int, examples: int) -> Counter[bool]:
         verdicts[target.accepts(data)] += 1
 
     logging.disable(logging.WARNING)
+    logging.root.addHandler(handler := _Rethrow())
     try:
         run()
     finally:
+        logging.root.removeHandler(handler)
         logging.disable(logging.NOTSET)
     return verdicts
 

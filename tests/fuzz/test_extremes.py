@@ -100,9 +100,9 @@ def test_one_deep_object_or_distant_date_does_not_spoil_a_snapshot(tmp_path):
 
 
 def test_an_item_that_is_no_object_is_set_aside_from_a_snapshot():
-    listed = {"nodes": [node("n")], "pods": [5, {"metadata": {"uid": 5}}, pod("p", 1)]}
+    listed = {"nodes": [node("n")], "pods": [5, {"metadata": {"uid": 5}}, pod("", 1), pod("p", 1)]}
     scenario, _ = stage(Wishes(), Capture(taken_at=datetime.now(UTC), objects=listed), Settings(), print)
-    assert ([job.pod.metadata.name for job in scenario.jobs], len(scenario.others["pods"])) == (["p"], 2)
+    assert ([job.pod.metadata.name for job in scenario.jobs], len(scenario.others["pods"])) == (["p"], 3)
 
 
 def test_the_answer_to_a_write_is_read_however_deep_its_author_nested_it():

@@ -35,7 +35,11 @@ _SERVICE_OWNERS = frozenset({"ReplicaSet", "ReplicationController", "StatefulSet
 
 
 class _Head(Struct):
-    metadata: decoding.Metadata = decoding.Metadata()
+    metadata: decoding.Metadata
+
+    def __post_init__(self) -> None:
+        if not self.metadata.name:
+            raise ValueError("it has no metadata.name")
 
 
 class Wishes(Struct, frozen=True, kw_only=True):
