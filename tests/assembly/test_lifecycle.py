@@ -100,6 +100,15 @@ def test_each_member_is_started_once_and_a_steady_instance_is_not_written():
     assert [pod.starts[0].node_rank for pod in job.pods] == [0, 1, 2]
 
 
+def test_a_late_report_to_a_deleted_instance_does_not_start_its_successor():
+    job = Job()
+    for pod in job.pods:
+        pod.says(Activity.IDLE, known="wait/job-deleted-1")  # It may have been told to start since.
+        job.life.check_in(pod.member.uid, pod.report, job.now, job.timing)
+    assert job.life.next_status(job.now, job.timing).phase is Phase.ASSEMBLING
+    assert job.run() == (Phase.RUNNING, 1, 0)
+
+
 def test_nothing_is_ordered_before_it_is_saved():
     job = Job()
     for pod in job.pods:

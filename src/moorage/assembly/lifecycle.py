@@ -41,7 +41,7 @@ class Lifecycle:
         self.members: dict[str, Member] = {}
         self.stirred = True
         self.wake_at = math.inf
-        self._uid = uid
+        self._run_prefix = f"{key[1]}-{uid[:8]}-"
         self._problem = ""
         self._spec_generation = 0
         self._presence = Presence(now)
@@ -91,7 +91,7 @@ class Lifecycle:
     def saved(self, status: InstanceStatus) -> None:
         """What the API server now holds."""
         old, self.status = self.status, status
-        self.run = f"{self.key[1]}-{self._uid[:8]}-{status.generation}"
+        self.run = f"{self._run_prefix}{status.generation}"
         if (old.generation, old.seats) != (status.generation, status.seats):
             self._ranks = {seat.uid: node_rank for node_rank, seat in enumerate(status.seats)}
             self._assembly = None
@@ -193,7 +193,9 @@ class Lifecycle:
 
     def _has_stopped(self, uid: str, report: Report) -> bool:
         # A launcher of the last generation may still be about to start it, until it has seen the order to wait.
-        warned = not self._held_a_seat(uid, report) or report.known == self._tag(Action.WAIT)
+        # So may one that took its orders from an earlier Instance of this name, of whose seats nothing is known.
+        inherited = report.known and not report.known.partition("/")[2].startswith(self._run_prefix)
+        warned = not (inherited or self._held_a_seat(uid, report)) or report.known == self._tag(Action.WAIT)
         return report.activity is Activity.IDLE and warned
 
     def _start(self, reports: dict[str, Report], now: float) -> InstanceStatus:
