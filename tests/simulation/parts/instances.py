@@ -16,7 +16,6 @@ from tests.support.instances import instance
 from tests.support.manifests import node, pod
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
-_STOPPING_SECONDS = 60
 _RESTART = {"budget": 1000, "maxBackoffSeconds": 4}
 
 
@@ -113,17 +112,20 @@ class Instances(Part):
             if (NAMESPACE, name) in self.api.stored(INSTANCES):
                 self.api.remove(INSTANCES, name, NAMESPACE)
         if sizes:
-            self._dismiss(list(sizes), self.run.clock.monotonic() + _STOPPING_SECONDS)
+            self._dismiss(list(sizes))
 
-    def _dismiss(self, names, deadline):
+    def leftovers(self):
+        for name, launcher in self._launchers.items():
+            if launcher.engine:
+                yield Problem("engine-outlives-instance", f"{name} still runs {launcher.engine.run}")
+
+    def _dismiss(self, names):
         """The pods go only once their engines have."""
-        if not (running := [name for name, launcher in self._launchers.items() if launcher.engine]):
+        if any(self.leftovers()):
+            self.run.later(2, self._dismiss, names)
+        else:
             for member in [member for name in names for member in self._members(name)]:
                 self.api.delete(PODS, member["metadata"]["name"], NAMESPACE)
-        elif self.run.clock.monotonic() < deadline:
-            self.run.later(1, self._dismiss, names, deadline)
-        else:
-            self.run.fail("engine-outlives-instance", f"{running} still have engines")
 
     def _see_status(self, stored, old, new):
         run, phase = _run_of(stored), new.get("phase")
