@@ -315,3 +315,18 @@ async def test_news_does_not_wait_for_a_long_relist_and_is_not_undone_by_it(worl
     await world.clock.sleep(60)
     assert mirror.calls == ["change d", "delete e", "change f", "delete b"]
     assert {obj.metadata.name: obj.size for obj in mirror.objects.values()} == {"a": 1, "c": 1, "d": 3, "f": 1}
+
+
+@simulated
+async def test_an_urgent_object_that_the_watch_missed_does_not_wait_for_its_page(world, monkeypatch):
+    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+    fill(world, "abc")
+    mirror = await Mirror(world.client, urgent="metadata.name=z").start()
+    world.wire.answer(429, retry_after="10", path="continue=")
+    world.wire.hold()
+    fill(world, "yz")
+    world.api.expire_history()
+    world.wire.release()
+    await world.until(lambda: mirror.calls[3:] == ["change z"], within=1)
+    await world.clock.sleep(60)
+    assert mirror.calls[3:] == ["change z", "change y"]

@@ -114,6 +114,15 @@ async def test_a_nudge_proves_a_quiet_watch_fresh_without_a_list(real, monkeypat
     assert (mirror.calls[:2], lists) == (["change old", "change missed"], [True])
 
 
+async def test_a_glimpse_shows_the_selected_objects_as_of_a_version_or_later(real):
+    await real.create(PODS, pod("bound", nodeName="n"))
+    version = json.loads(await real.create(PODS, pod("waiting")))["metadata"]["resourceVersion"]
+    page = await real.glimpse(
+        PODS, type=Named, since=version, field_selector="spec.nodeName=", namespace=real.default_namespace
+    )
+    assert [item.metadata.name for item in page.items] == ["waiting"]
+
+
 async def test_a_json_patch(real):
     await real.create(PODS, pod("p"))
     steps = [{"op": "add", "path": "/metadata/labels", "value": {"a": "b"}}]

@@ -127,6 +127,14 @@ class Client:
                 return
             path = f"{first}&{urlencode({'continue': page.continue_token})}"
 
+    async def glimpse(
+        self, resource: Resource, *, type: type[T], since: str, field_selector: str, namespace: str | None = None
+    ) -> Page[T]:
+        """One page from the server's cache, which selects quickly. It may be stale, but not older than `since`."""
+        options = {"resourceVersion": since, "resourceVersionMatch": "NotOlderThan", "limit": PAGE_SIZE}
+        path = _query(resource.path(namespace), "", field_selector, **options)
+        return decoding.reader_for(type).page(await self._send(HttpRequest("GET", path)))
+
     async def present_version(self, resource: Resource, *, namespace: str | None = None) -> str:
         """A version that no write stored so far has passed. It costs the server one object, however many there are."""
         body = await self._send(HttpRequest("GET", _query(resource.path(namespace), "", "", limit=1)))

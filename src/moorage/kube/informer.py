@@ -68,7 +68,8 @@ class Informer(Generic[T]):
     matching, always before a successor of the same name appears. Versions can be skipped, never repeated.
 
     With `optional`, a resource that is not installed or not permitted counts as empty until that changes.
-    `on_listed` hears after each list whether it was there.
+    `on_listed` hears after each list whether it was there. `urgent` is a field selector for some of the watched
+    objects: new ones do not wait for their page of a long relist.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class Informer(Generic[T]):
         namespace: str | None = None,
         label_selector: str = "",
         field_selector: str = "",
+        urgent: str = "",
         optional: bool = False,
         on_listed: Callable[[bool], None] = lambda _available: None,
     ) -> None:
@@ -96,10 +98,12 @@ class Informer(Generic[T]):
         self._on_unreadable = on_unreadable
         self._namespace = namespace
         self._selectors = {"label_selector": label_selector, "field_selector": field_selector}
+        self._urgent = urgent
         self._optional = optional
         self._on_listed = on_listed
         self._known: dict[tuple[str, str], tuple[str, str]] = {}  # (namespace, name): (uid, version)
         self._version = ""  # Where the next watch starts. Empty when a list must come first.
+        self._lost_at = ""  # Where the last watch that could not be resumed had got to.
 
     async def run(self) -> None:
         """Run until cancelled. A later call carries on from there."""
@@ -171,6 +175,7 @@ class Informer(Generic[T]):
         async for key in _paced([key for key in self._known if key not in listing.settled]):
             self._forget(key)
         self._version = listing.version  # Last, so that a list which is cancelled is made again.
+        self._lost_at = ""
         self.synced.set()
         return True
 
@@ -182,6 +187,7 @@ class Informer(Generic[T]):
                     listing.version = page.resource_version
                     if page.continue_token and self.synced.is_set():
                         await stack.enter_async_context(_meanwhile(self._overtake(listing)))
+                        await stack.enter_async_context(_meanwhile(self._fetch_urgent(listing, listing.version)))
                 async for item in _paced(page.items):
                     if (key := _key(item)) not in listing.settled:
                         listing.settled.add(key)
@@ -200,6 +206,18 @@ class Informer(Generic[T]):
             await self._watch_from(listing.version, apply)
             await self._client.clock.sleep(FIRST_PAUSE_SECONDS)
 
+    async def _fetch_urgent(self, listing: _Listing, snapshot: str) -> None:
+        """Those that came between the watch's end and the list's snapshot. Their pages still have the last word."""
+        since, self._lost_at = self._lost_at, ""  # Once only: a failed list may have delivered something newer.
+        if self._urgent and since:
+            page = await self._client.glimpse(
+                self._resource, type=self._type, since=since, field_selector=self._urgent, namespace=self._namespace
+            )
+            async for item in _paced(page.items):
+                is_new = (key := _key(item)) not in self._known and key not in listing.settled
+                if is_new and _number(item.metadata.resource_version) <= _number(snapshot):
+                    self._observe(item)
+
     async def _watch(self) -> bool:
         """Watch until it ends, and say whether it worked well enough to go on without a pause."""
         clock = self._client.clock
@@ -211,7 +229,7 @@ class Informer(Generic[T]):
             resumable = isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status in _BUSY)
         worked = self._version != first_version or clock.monotonic() - began >= LONGEST_PAUSE_SECONDS
         if not resumable:
-            self._version = ""
+            self._lost_at, self._version = self._version, ""
         return worked
 
     async def _watch_from(self, version: str, on_event: Callable[[_News[T]], None]) -> None:
