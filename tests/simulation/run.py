@@ -20,6 +20,7 @@ from tests.support.virtual_time import VirtualClock
 
 _STEPS = 40
 _LULL_SECONDS = 5
+_MOST_CALM_WRITES = 5000  # Far more than a run needs. It ends a loop of writes before that takes minutes.
 _POLL_SECONDS = 4
 _QUIET_SECONDS = 12  # For which nobody must write before the run counts as settled.
 _PATIENCE_SECONDS = 1500  # Longer than any of the product's timers.
@@ -43,6 +44,7 @@ class Run:
         self._context = contextvars.Context()
         self._main = asyncio.current_task()
         self._last_write = 0.0, "", None
+        self._calm_writes = 0
         self._over = False
         self.weather = Weather(self)
 
@@ -84,6 +86,9 @@ class Run:
 
     def wrote(self, writer, request):
         self._last_write = self._loop.time(), writer, request
+        self._calm_writes += not self.stormy
+        if self._calm_writes > _MOST_CALM_WRITES:
+            self.fail("never-quiet", f"{writer} still writes: {request}")
 
     def digest(self):
         return hashlib.sha256(encode(self.history)).hexdigest()[:16]

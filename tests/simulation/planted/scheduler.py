@@ -20,6 +20,9 @@ BUGS = {
     "lost-answer-frees-the-booking": Bug(
         "device-overcommitted", Binder._resolve, "doubt_ends = clock.monotonic() + LATEST_LANDING_SECONDS", "pass"
     ),
+    "booked-only-once-the-watch-shows-it": Bug(
+        "device-overcommitted", Cluster.assume, "self.ledger.book(pod.ref.uid, booking)", "pass"
+    ),
     "lease-ignored": Bug(
         "device-overcommitted", LeaderElector._acquire, "self._clock.monotonic() < self._rival_until or ", ""
     ),
@@ -59,7 +62,8 @@ BUGS = {
     "lock-not-released": Bug(
         "lock-leaked", Dispatcher._send_in_turn, "await self.locks.release(node, first.locks, ref)", "pass"
     ),
-    "relist-misses-deletions": Bug("ledger-differs", Informer._list, "self._forget(key)", "pass"),
+    "relist-misses-deletions": Bug("booking-leaked", Informer._list, "self._forget(key)", "pass"),
+    "ended-init-containers-stay-booked": Bug("ledger-differs", Cluster._rebook, "if old != booking:", "if not old:"),
     "occupant-not-forgotten": Bug("left-behind", Cluster._drop, "self.occupants.forget(uid)", "pass"),
     "condition-written-for-ever": Bug(
         "never-quiet",
