@@ -10,8 +10,8 @@ from moorage.queues.limits import Limits
 from moorage.scheduler.binder import Binder
 from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.decider import Decider
-from moorage.scheduler.dispatcher import Dispatcher
 from moorage.scheduler.gangs.writer import Writer
+from moorage.scheduler.locks import NodeLocks
 from moorage.scheduler.preemption.promises import Promises
 from moorage.scheduler.reporter import Reporter
 from tests.simulation.planted.bug import Bug
@@ -59,8 +59,8 @@ BUGS = {
     "nomination-not-cleared": Bug("nomination-leaked", Promises.end, 'self._nominate(uid, "")', "pass"),
     "claim-outlives-its-gang": Bug("hold-leaked", Keeper._stop_waiting, "self._give_up_claim(gang)", "pass"),
     "bound-pod-stays-assumed": Bug("booking-leaked", Cluster._apply_bound, "self.assumed.discard(uid)", "pass"),
-    "lock-not-released": Bug(
-        "lock-leaked", Dispatcher._send_in_turn, "await self.locks.release(node, first.locks, ref)", "pass"
+    "lock-names-the-uid": Bug(
+        "lock-leaked", NodeLocks.acquire, "write_lock(pod.namespace, pod.name,", "write_lock(pod.namespace, pod.uid,"
     ),
     "relist-misses-deletions": Bug("booking-leaked", Informer._list, "self._forget(key)", "pass"),
     "ended-init-containers-stay-booked": Bug("ledger-differs", Cluster._rebook, "if old != booking:", "if not old:"),
