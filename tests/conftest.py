@@ -35,8 +35,8 @@ def live(control_plane):
 
 
 @pytest.fixture(scope="session")
-def gang_crd(control_plane):
-    """Installs the Gang CRD on the shared control plane, where it stays for all later tests."""
+def installed_crds(control_plane):
+    """Installs the CRDs on the shared control plane, where they stay for all later tests."""
     LiveCluster(control_plane).install_crds()
 
 

@@ -71,7 +71,7 @@ class Rig(LiveCluster):
 
 
 @pytest.fixture(scope="module")
-def rig(control_plane, gang_crd, tmp_path_factory):
+def rig(control_plane, installed_crds, tmp_path_factory):
     rig = Rig(control_plane, tmp_path_factory.mktemp("assembler"))
     if not rig.get(ACCOUNTS, "default"):
         rig.call("POST", ACCOUNTS.path("default"), {"metadata": {"name": "default"}})

@@ -6,8 +6,8 @@ import pytest
 from moorage.kube.client import Client
 from moorage.kube.resources import INSTANCES, LEASES
 from moorage.model.instances import Phase, Seat
-from moorage.scheduler.diagnosis import diagnose, diagnose_instance
 from moorage.scheduler.settings import Settings
+from moorage.scheduler.views.diagnosis import diagnose, diagnose_instance
 from tests.support.gangs import rack
 from tests.support.instance_gangs import instance, ranked, saved
 from tests.support.world import simulated

@@ -175,7 +175,7 @@ def test_a_status_reads_back_as_written(status):
 
 
 @pytest.fixture
-def server(live, gang_crd):
+def server(live, installed_crds):
     yield live
     live.remove(GANGS)
 

@@ -14,7 +14,7 @@ from moorage.doctor.findings import Ailment, Status, Unknown
 from moorage.drivers.simulated import MACHINES, Description, survey_of
 from moorage.placement.ledger import Ledger
 from moorage.sandbox.fleet import NodeSpec, node_manifest
-from moorage.scheduler.cluster import Cluster
+from moorage.scheduler.state.cluster import Cluster
 from tests.doctor import clinic
 from tests.doctor.clinic import SOUND, ago, authority, component, gang, leadership, node, nodes, pods, tenant, trial
 from tests.support.manifests import GRANT, INVENTORY, pod

@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from moorage.eviction.moves_trial import Failure, Moves
+from moorage.eviction.moves.trial import Failure, Moves
 from moorage.placement.fit import fit
 from moorage.placement.ledger import Ledger
 from moorage.placement.preferences import tightest
 from moorage.placement.steps import finish
-from moorage.scheduler.cluster import Cluster
-from moorage.scheduler.defrag.advice import advise
+from moorage.scheduler.advice.moves import advise
 from moorage.scheduler.defrag.proposals import Proposer
+from moorage.scheduler.state.cluster import Cluster
 from tests.support.audit import overcommitments
 from tests.support.gangs import HOST, IN_ONE_RACK, gang, rack
 from tests.support.manifests import as_node, as_pod, grant, node, pod

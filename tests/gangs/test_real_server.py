@@ -16,7 +16,7 @@ DOMAIN = "ray.io/gpu-domain"
 
 
 @pytest.fixture
-def cluster(live, gang_crd, tmp_path, monkeypatch):
+def cluster(live, installed_crds, tmp_path, monkeypatch):
     kubeconfig = tmp_path / "kubeconfig"
     kubeconfig.write_bytes(live.plane.kubeconfig.read_bytes())
     monkeypatch.setenv("KUBECONFIG", str(kubeconfig))

@@ -8,7 +8,7 @@ from moorage.model.requests import DevicePolicy, Policy
 from tests.dialects.admission.helpers import as_sent, judge, patched
 from tests.dialects.xpu.test_xpu import TEMPLATES
 from tests.hami.fleet import card, job, placed, served_node
-from tests.scheduler.test_extender import ask_bind, ask_filter
+from tests.scheduler.extender.test_extender import ask_bind, ask_filter
 from tests.support.device_plugins import PLUGINS, annotations_of, simulated_kubelets
 from tests.support.manifests import container
 from tests.support.plugin_audit import overbooked

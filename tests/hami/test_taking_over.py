@@ -94,7 +94,7 @@ def on(node, name, *containers, **fields):
 
 
 @pytest.fixture(scope="module")
-def cluster(control_plane, gang_crd, tmp_path_factory):
+def cluster(control_plane, installed_crds, tmp_path_factory):
     live, directory = LiveCluster(control_plane), tmp_path_factory.mktemp("hami")
     (directory / "device-config.yaml").write_text(DEVICE_CONFIG)
     (directory / "templates.yaml").write_text(TEMPLATES)

@@ -11,7 +11,7 @@ from tests.dialects.admission.helpers import limits_of
 from tests.dialects.xpu.test_xpu import vnpu
 from tests.hami.fleet import B3, HAMI, HARD, card, chip, job, mig_card, npu, placed, served_node, xpu_node
 from tests.hami.stage import DEVICE_POLICY, Stage, ask, n1, quota, tenants
-from tests.scheduler.test_extender import ask_bind, ask_filter, events
+from tests.scheduler.extender.test_extender import ask_bind, ask_filter, events
 from tests.support.device_plugins import ASCEND, MIG, NVIDIA, XPU, annotations_of
 from tests.support.gangs import member
 from tests.support.hami import holder_of, set_lock

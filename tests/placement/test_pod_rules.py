@@ -13,7 +13,7 @@ from moorage.model.volumes import Volume
 from moorage.placement.engine import Engine
 from moorage.placement.reasons import explain
 from moorage.placement.steps import finish
-from moorage.scheduler.cluster import Cluster
+from moorage.scheduler.state.cluster import Cluster
 from tests.support.manifests import as_node, as_pod, node, pod
 from tests.support.neighbours import PREFERRED, allowed_nodes, likes, random_rules, rules, spread, term, with_metadata
 from tests.support.tables import cases

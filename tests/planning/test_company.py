@@ -9,7 +9,7 @@ from moorage.model.volumes import Volume
 from moorage.placement.ledger import Ledger
 from moorage.placement.steps import finish
 from moorage.planning.planner import Planner, Problem
-from moorage.scheduler.cluster import Cluster
+from moorage.scheduler.state.cluster import Cluster
 from tests.support.gangs import member
 from tests.support.manifests import as_node, as_pod, node, pod
 from tests.support.neighbours import allowed_nodes, likes, random_rules, rules, spread, term

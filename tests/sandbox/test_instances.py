@@ -84,7 +84,7 @@ def test_the_examples_assemble_serve_restart_once_for_a_device_fault_and_die_wit
         wait_until(lambda: not family.leftovers())
 
 
-def test_the_examples_for_real_clusters_are_accepted_and_add_up(binaries, control_plane, gang_crd):
+def test_the_examples_for_real_clusters_are_accepted_and_add_up(binaries, control_plane, installed_crds):
     files = sorted((EXAMPLES / "cluster").iterdir())
     documents = [document for file in files for document in yaml.safe_load_all(file.read_text())]
     known = [document for document in documents if "k8s.io/" not in document["apiVersion"]]  # No add-on's kinds.

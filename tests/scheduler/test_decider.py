@@ -7,8 +7,8 @@ import pytest
 from moorage.kube.clock import SystemClock
 from moorage.kube.resources import Ref
 from moorage.placement.steps import finish
-from moorage.scheduler.decider import Decider
-from moorage.scheduler.outlet import Outlet
+from moorage.scheduler.deciding.decider import Decider
+from moorage.scheduler.deciding.outlet import Outlet
 from moorage.scheduler.settings import Settings
 from tests.support.gangs import gang
 from tests.support.manifests import as_node, as_pod, node, pod

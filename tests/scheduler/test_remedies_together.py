@@ -5,9 +5,9 @@ import random
 import pytest
 
 from moorage.kube.resources import PODS, QUOTAS, Ref
-from moorage.scheduler.diagnosis import diagnose, diagnose_gang
 from moorage.scheduler.settings import Settings
-from tests.scheduler.test_extender import ask_filter, foreign
+from moorage.scheduler.views.diagnosis import diagnose, diagnose_gang
+from tests.scheduler.extender.test_extender import ask_filter, foreign
 from tests.support.contest import Contest
 from tests.support.gangs import gang, remove, terminating
 from tests.support.manifests import node, pod

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from moorage.dialects.pods import read_booking
 from moorage.kube.client import Client
 from moorage.kube.resources import NODES, PODS
-from moorage.scheduler.diagnosis import diagnose
-from moorage.scheduler.overview import overview
 from moorage.scheduler.settings import Settings
-from moorage.scheduler.snapshot import take_snapshot
+from moorage.scheduler.views.diagnosis import diagnose
+from moorage.scheduler.views.overview import overview
+from moorage.scheduler.views.snapshot import take_snapshot
 from tests.support.engines import engine_with, place, why
 from tests.support.manifests import GRANT, INVENTORY, as_pod, grant, node, pod
 from tests.support.tables import cases

@@ -5,7 +5,7 @@ from tests.sdk.playing import PlayedScheduler, end_session
 
 
 @pytest.fixture
-def scheduler(live, gang_crd, tmp_path, monkeypatch):
+def scheduler(live, installed_crds, tmp_path, monkeypatch):
     """The real API server, where the test writes what the scheduler would. A new KUBECONFIG is a new connection."""
     kubeconfig = tmp_path / "kubeconfig"
     kubeconfig.write_bytes(live.plane.kubeconfig.read_bytes())

@@ -20,8 +20,8 @@ import msgspec
 from moorage.gangs.gang import Gang
 from moorage.kube.resources import BUDGETS, GANGS, Ref
 from moorage.placement.steps import finish
-from moorage.scheduler.decider import Decider
-from moorage.scheduler.outlet import Outlet
+from moorage.scheduler.deciding.decider import Decider
+from moorage.scheduler.deciding.outlet import Outlet
 from moorage.scheduler.settings import Settings
 from tests.support.audit import overcommitments
 from tests.support.manifests import as_node, as_pod, grant

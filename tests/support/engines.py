@@ -5,7 +5,8 @@ from moorage.model.requests import Policy
 from moorage.placement.engine import Engine
 from moorage.placement.reasons import explain
 from moorage.placement.steps import finish
-from moorage.scheduler.cluster import Cluster, Listener
+from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.pending import Listener
 from tests.support.manifests import as_node, as_pod
 
 

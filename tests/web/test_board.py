@@ -10,9 +10,9 @@ from moorage.dialects.instances.keys import INSTANCE
 from moorage.kube.client import Client
 from moorage.kube.resources import GANGS, INSTANCES, NODES, PODS, QUEUES
 from moorage.model.health import DeviceReport, Fault, Happening, Level, Report, Scope
-from moorage.scheduler.overview import overview
 from moorage.scheduler.settings import Settings
-from moorage.scheduler.snapshot import take_snapshot
+from moorage.scheduler.views.overview import overview
+from moorage.scheduler.views.snapshot import take_snapshot
 from moorage.web.board import percent
 from tests.support import gangs, queues
 from tests.support.dashboard import RACK, details, following, tables

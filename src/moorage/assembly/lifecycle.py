@@ -144,7 +144,7 @@ class Lifecycle:
         status, spec = self.status, self.spec
         if status.phase.started:
             return self._watch(spec, now, timing) if spec else replace(status, message=self._problem)
-        if status.phase in (Phase.SUCCEEDED, Phase.FAILED):
+        if status.phase.ended:
             return self._after_the_end(now)
         if self._problem or spec is None:
             return self._enter(Phase.INVALID, now, self._problem)

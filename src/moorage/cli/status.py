@@ -30,9 +30,9 @@ from moorage.model.errors import NoSuchObject
 
 if TYPE_CHECKING:
     from moorage.kube.client import Client
-    from moorage.scheduler.instance_views import InstanceView
-    from moorage.scheduler.overview import DeviceView, GangView, NodeView, Overview, Usage
-    from moorage.scheduler.queues.views import QueueView
+    from moorage.scheduler.views.instances import InstanceView
+    from moorage.scheduler.views.overview import DeviceView, GangView, NodeView, Overview, Usage
+    from moorage.scheduler.views.queues import QueueView
 
 _WAITING_PODS_SHOWN, _GANGS_SHOWN, _INSTANCES_SHOWN = 10, 20, 20
 
@@ -66,8 +66,8 @@ def status(
     name = read_target(node, "node").name if node else None
 
     from moorage.cli.settings import cluster_settings
-    from moorage.scheduler.overview import overview
-    from moorage.scheduler.snapshot import take_snapshot
+    from moorage.scheduler.views.overview import overview
+    from moorage.scheduler.views.snapshot import take_snapshot
 
     settings = cluster_settings(scheduler_name, device_config, xpu_templates, node_selector)
 

@@ -28,8 +28,8 @@ from moorage.model.gangs import State
 if TYPE_CHECKING:
     from moorage.kube.client import Client
     from moorage.scheduler.advice import Advice
-    from moorage.scheduler.diagnosis import Diagnosis, GangDiagnosis
-    from moorage.scheduler.instance_views import InstanceDiagnosis
+    from moorage.scheduler.views.diagnosis import Diagnosis, GangDiagnosis
+    from moorage.scheduler.views.instances import InstanceDiagnosis
 
     _Answer = Diagnosis | GangDiagnosis | InstanceDiagnosis
 
@@ -62,7 +62,7 @@ def why(
 
     from moorage.cli.lookup import namespace_of
     from moorage.cli.settings import cluster_settings
-    from moorage.scheduler.diagnosis import diagnose, diagnose_gang, diagnose_instance
+    from moorage.scheduler.views.diagnosis import diagnose, diagnose_gang, diagnose_instance
 
     settings = cluster_settings(scheduler_name, device_config, xpu_templates, node_selector)
 
@@ -78,7 +78,7 @@ def why(
 
 
 def _is_waiting(diagnosis: "_Answer") -> bool:
-    from moorage.scheduler.diagnosis import Diagnosis, GangDiagnosis
+    from moorage.scheduler.views.diagnosis import Diagnosis, GangDiagnosis
 
     if isinstance(diagnosis, Diagnosis):
         return diagnosis.state not in ("bound", "finished")
@@ -88,7 +88,7 @@ def _is_waiting(diagnosis: "_Answer") -> bool:
 
 
 def _show(out: Console, diagnosis: "_Answer") -> None:
-    from moorage.scheduler.diagnosis import Diagnosis, GangDiagnosis
+    from moorage.scheduler.views.diagnosis import Diagnosis, GangDiagnosis
 
     if isinstance(diagnosis, Diagnosis):
         _show_pod(out, diagnosis)

@@ -7,11 +7,15 @@ class KubeError(MoorageError):
     """Any failure to work with the cluster."""
 
 
-class BadConfig(KubeError):
+class RequestFailed(KubeError):
+    """One request did not succeed. Unlike NotLeader, that is no reason to stop."""
+
+
+class BadConfig(RequestFailed):
     """The kubeconfig or the credentials cannot be used. Nothing was sent."""
 
 
-class Unreachable(KubeError):
+class Unreachable(RequestFailed):
     """No answer came. A write may have been applied all the same, or may yet be."""
 
 
@@ -19,7 +23,7 @@ class NotLeader(KubeError):
     """This process cannot prove that it holds the lease, so it must not write."""
 
 
-class ApiError(KubeError):
+class ApiError(RequestFailed):
     """The server answered with a failure. After a status of 500 or more, a write may have been applied."""
 
     def __init__(self, status: int, reason: str, message: str) -> None:
@@ -27,6 +31,11 @@ class ApiError(KubeError):
         self.status = status
         self.reason = reason
         self.message = message
+
+    @property
+    def may_pass(self) -> bool:
+        """The server is busy or in trouble, so the same request may yet succeed."""
+        return self.status == 429 or self.status >= 500
 
     def __str__(self) -> str:
         text = f"the API server answered {self.status} {self.reason}".rstrip() + f": {shortened(self.message)}"

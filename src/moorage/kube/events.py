@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from moorage.dialects import writes
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, BadConfig, Unreachable
+from moorage.kube.errors import RequestFailed
 from moorage.kube.resources import EVENTS, Ref
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,6 @@ class Events:
                 ref, event = self._waiting.popleft()
                 try:
                     await self._client.create(EVENTS, event, namespace=ref.namespace)
-                except (ApiError, BadConfig, Unreachable) as error:
+                except RequestFailed as error:
                     log.info("cannot record an event for %s %s: %s", noun, ref, error, extra={noun: str(ref)})
                 await self._client.clock.sleep(1 / _PER_SECOND)

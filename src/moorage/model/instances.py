@@ -148,6 +148,10 @@ class Phase(StrEnum):
     INVALID = "Invalid"
 
     @property
+    def ended(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED)
+
+    @property
     def started(self) -> bool:
         return self in (Phase.STARTING, Phase.RUNNING, Phase.UNREADY)
 

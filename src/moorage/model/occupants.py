@@ -26,6 +26,9 @@ class Occupant:
     movable: bool = False  # It has said so.
     nominee: str = ""  # Its status.nominatedNodeName.
 
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Budget:

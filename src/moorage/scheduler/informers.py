@@ -14,14 +14,14 @@ from typing import Any
 from moorage.dialects import objects, writes
 from moorage.dialects.gangs import owner_keys
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, BadConfig, Unreachable
+from moorage.kube.errors import RequestFailed
 from moorage.kube.informer import Informer
 from moorage.kube.resources import NODES, PODS, Ref, Resource
-from moorage.scheduler.cluster import NOT_FAILED, Cluster
-from moorage.scheduler.hami_tenants import Tenants
+from moorage.scheduler.binding.locks import NodeLocks
 from moorage.scheduler.healing.healer import Healer
-from moorage.scheduler.locks import NodeLocks
+from moorage.scheduler.metrics.hami_tenants import Tenants
 from moorage.scheduler.settings import Settings
+from moorage.scheduler.state.cluster import NOT_FAILED, Cluster
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class CoreInformers:
         if ref := next(choices(), None):
             try:
                 await self._client.patch(resource, ref.name, writes.nudge(version), namespace=ref.namespace)
-            except (ApiError, BadConfig, Unreachable) as error:
+            except RequestFailed as error:
                 log.warning("cannot annotate %s to test the watch of %s: %s", ref, resource, error)
 
     def _all_nodes(self) -> Iterator[Ref]:

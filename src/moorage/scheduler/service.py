@@ -16,9 +16,9 @@ from moorage.kube.leader_label import keep_label
 from moorage.kube.lease import LeaderElector
 from moorage.kube.resources import NODES
 from moorage.scheduler.extender.calls import Extender
-from moorage.scheduler.gauges import Gauges, device_text
-from moorage.scheduler.hami_gauges import allocation_text, build_info
-from moorage.scheduler.metrics import Metrics
+from moorage.scheduler.metrics.counters import Metrics
+from moorage.scheduler.metrics.gauges import Gauges, device_text
+from moorage.scheduler.metrics.hami_gauges import allocation_text, build_info
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.term import Term
 

@@ -18,25 +18,25 @@ from moorage.kube.clock import wait_for
 from moorage.kube.errors import NotFound
 from moorage.kube.resources import PODS, Ref
 from moorage.model.requests import Booking
-from moorage.scheduler.binder import MAX_IN_FLIGHT, Binder, Outcome
-from moorage.scheduler.cluster import PendingPod
-from moorage.scheduler.decider import Decider
+from moorage.scheduler.binding.binder import MAX_IN_FLIGHT, Binder, Outcome
+from moorage.scheduler.binding.dispatcher import Dispatcher
+from moorage.scheduler.deciding.decider import Decider
+from moorage.scheduler.deciding.lines import Line
+from moorage.scheduler.deciding.outlet import Outlet
 from moorage.scheduler.defrag.service import DefragService
-from moorage.scheduler.dispatcher import Dispatcher
-from moorage.scheduler.events import Events
-from moorage.scheduler.explainer import Explainer
 from moorage.scheduler.gangs.service import GangService
-from moorage.scheduler.hami_tenants import Tenants
 from moorage.scheduler.healing.healer import Healer
 from moorage.scheduler.informers import CoreInformers
-from moorage.scheduler.lines import Line
-from moorage.scheduler.metrics import Metrics
-from moorage.scheduler.outlet import Outlet
+from moorage.scheduler.metrics.counters import Metrics
+from moorage.scheduler.metrics.hami_tenants import Tenants
 from moorage.scheduler.pacing import run_steps
 from moorage.scheduler.preemption.service import PreemptionService
 from moorage.scheduler.queues.service import QueueService
-from moorage.scheduler.reporter import Reporter
+from moorage.scheduler.reporting.events import Events
+from moorage.scheduler.reporting.explainer import Explainer
+from moorage.scheduler.reporting.reporter import Reporter
 from moorage.scheduler.settings import HAMI_NAME, Settings
+from moorage.scheduler.state.pending import PendingPod
 
 log = logging.getLogger(__name__)
 

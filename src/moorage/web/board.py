@@ -14,10 +14,11 @@ from moorage.model.devices import Device
 from moorage.model.gangs import GangStatus, State
 from moorage.model.health import Report
 from moorage.placement.books import NodeBook
-from moorage.scheduler.cluster import Cluster, PendingPod
-from moorage.scheduler.instance_views import instance_views
-from moorage.scheduler.overview import node_view
-from moorage.scheduler.queues.views import views as queue_views
+from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.pending import PendingPod
+from moorage.scheduler.views.instances import instance_views
+from moorage.scheduler.views.overview import node_view
+from moorage.scheduler.views.queues import views as queue_views
 from moorage.web.journal import Changes, Journal
 from moorage.web.mirror import Mirror
 

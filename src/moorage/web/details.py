@@ -8,8 +8,8 @@ from moorage.dialects.writes import Waiting
 from moorage.model.health import DeviceReport, Happening
 from moorage.model.natural import natural
 from moorage.model.wording import counted
-from moorage.scheduler.instance_views import InstanceDiagnosis, describe_instance
-from moorage.scheduler.overview import NodeView, node_view
+from moorage.scheduler.views.instances import InstanceDiagnosis, describe_instance
+from moorage.scheduler.views.overview import NodeView, node_view
 from moorage.web.board import Board, GangRow, Health, gang_row, gang_status, health_of, percent, waiting_row
 from moorage.web.mirror import PodFacts
 

@@ -21,11 +21,11 @@ from moorage.model.errors import InvalidInput
 from moorage.model.health import Report
 from moorage.model.requests import Booking, Request
 from moorage.placement.ledger import Ledger, Observer
-from moorage.scheduler.cluster import NOT_FAILED, Cluster
 from moorage.scheduler.preemption.nominees import Nominees
 from moorage.scheduler.queues.wiring import survey, waiting_pods, wish_for
 from moorage.scheduler.settings import Settings
-from moorage.scheduler.snapshot import Snapshot
+from moorage.scheduler.state.cluster import NOT_FAILED, Cluster
+from moorage.scheduler.views.snapshot import Snapshot
 
 PROBE_SECONDS = 5
 _ALMOST_NOTHING = "metadata.name=moorage-dashboard-probe"

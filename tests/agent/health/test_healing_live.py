@@ -14,7 +14,7 @@ from tests.support.manifests import GPU, INVENTORY, node, shares_of
 
 
 @pytest.fixture
-async def machine(live, gang_crd):
+async def machine(live, installed_crds):
     async with simulated_node() as machine:
         manifest = node("n", 4, labels={RACK: "near"})
         manifest["metadata"]["annotations"] = {}

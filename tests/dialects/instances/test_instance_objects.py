@@ -15,7 +15,7 @@ PATH = INSTANCES.path("default")
 
 
 @pytest.fixture
-def server(live, gang_crd):
+def server(live, installed_crds):
     yield live
     live.remove(INSTANCES)
 

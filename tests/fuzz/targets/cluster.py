@@ -17,8 +17,8 @@ from moorage.model.requests import Request
 from moorage.placement.reasons import explain
 from moorage.placement.steps import finish
 from moorage.replay.timed.clock import SimulatedClock
-from moorage.scheduler.decider import Decider
-from moorage.scheduler.outlet import Outlet
+from moorage.scheduler.deciding.decider import Decider
+from moorage.scheduler.deciding.outlet import Outlet
 from moorage.scheduler.settings import Settings
 from tests.fuzz import scenes
 from tests.fuzz.mutations import encode

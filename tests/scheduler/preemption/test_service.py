@@ -5,7 +5,7 @@ import math
 import pytest
 
 from moorage.kube.resources import BUDGETS, EVENTS, GANGS, NODES, PODS, Resource
-from tests.scheduler.test_extender import ask_filter, foreign
+from tests.scheduler.extender.test_extender import ask_filter, foreign
 from tests.support.contest import budget
 from tests.support.gangs import IN_ONE_RACK, gang, group, in_state, nodes_of, rack, remove, tenant, terminating
 from tests.support.manifests import GPU, node, pod

@@ -2,7 +2,7 @@
 
 from moorage.kube.resources import QUOTAS
 from moorage.placement.steps import finish
-from moorage.scheduler.preemption.advice import advise
+from moorage.scheduler.advice.preemption import advise
 from tests.support.contest import Contest, budget
 from tests.support.gangs import HOST, IN_ONE_RACK, RACK, gang, rack
 from tests.support.manifests import container, node, pod

@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples/queues"
 H100 = "NVIDIA H100 80GB HBM3"
 
 
-def test_the_examples_are_accepted_and_their_status_is_stored_as_written(live, gang_crd):
+def test_the_examples_are_accepted_and_their_status_is_stored_as_written(live, installed_crds):
     def stored(name):
         return live.get(QUEUES, name)
 

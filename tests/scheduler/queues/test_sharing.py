@@ -4,10 +4,10 @@ import pytest
 from prometheus_client import generate_latest
 
 from moorage.kube.resources import GANGS, PODS, QUEUES
-from moorage.scheduler.queues.advice import advise
-from moorage.scheduler.queues.views import views
+from moorage.scheduler.advice.queues import advise
 from moorage.scheduler.settings import Settings
-from moorage.scheduler.snapshot import take_snapshot
+from moorage.scheduler.views.queues import views
+from moorage.scheduler.views.snapshot import take_snapshot
 from tests.support.gangs import gang, group, remove, status, tenant, terminating
 from tests.support.manifests import node, pod
 from tests.support.queues import LABEL, condition, pods, put, queue, running

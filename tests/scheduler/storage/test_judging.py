@@ -9,8 +9,9 @@ from moorage.dialects.writes import Waiting
 from moorage.kube.resources import NODES, PODS, Ref
 from moorage.placement.effort import Effort
 from moorage.placement.engine import Engine
-from moorage.scheduler.cluster import Cluster, Listener
 from moorage.scheduler.settings import Settings
+from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.pending import Listener
 from tests.support.manifests import as_node, as_pod, node, pod
 from tests.support.volumes import (
     DRIVER,

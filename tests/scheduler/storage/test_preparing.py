@@ -1,7 +1,7 @@
 import asyncio
 
 from moorage.kube.resources import CLAIMS, PODS, VOLUMES
-from moorage.scheduler.binder import MAX_IN_FLIGHT
+from moorage.scheduler.binding.binder import MAX_IN_FLIGHT
 from moorage.scheduler.storage.preparer import PATIENCE_SECONDS
 from tests.support.gangs import in_state, member, rack, status, terminating
 from tests.support.manifests import node, pod

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from moorage.kube.client import Client
 from moorage.kube.resources import GANGS, PODS
-from moorage.scheduler.snapshot import take_snapshot
+from moorage.scheduler.views.snapshot import take_snapshot
 from tests.simulation.accounts import is_waiting
 from tests.simulation.part import Part, Problem
 from tests.simulation.parts.schedulers import Schedulers

@@ -7,13 +7,13 @@ from moorage.kube.informer import Informer
 from moorage.kube.lease import LeaderElector
 from moorage.placement.quotas import Quotas
 from moorage.queues.limits import Limits
-from moorage.scheduler.binder import Binder
-from moorage.scheduler.cluster import Cluster
-from moorage.scheduler.decider import Decider
+from moorage.scheduler.binding.binder import Binder
+from moorage.scheduler.binding.locks import NodeLocks
+from moorage.scheduler.deciding.decider import Decider
 from moorage.scheduler.gangs.writer import Writer
-from moorage.scheduler.locks import NodeLocks
 from moorage.scheduler.preemption.promises import Promises
-from moorage.scheduler.reporter import Reporter
+from moorage.scheduler.reporting.reporter import Reporter
+from moorage.scheduler.state.cluster import Cluster
 from tests.simulation.planted.bug import Bug
 
 BUGS = {

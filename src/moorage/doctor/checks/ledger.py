@@ -11,7 +11,7 @@ from moorage.model.errors import InvalidInput
 from moorage.model.gangs import GangStatus, State
 from moorage.model.requests import Booking
 from moorage.placement.books import DeviceBook, NodeBook
-from moorage.scheduler.locks import EXPIRY_SECONDS
+from moorage.scheduler.binding.locks import EXPIRY_SECONDS
 
 _PATIENCE_MINUTES = 5
 

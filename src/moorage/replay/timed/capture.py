@@ -22,10 +22,10 @@ from moorage.kube.informer import ABSENT
 from moorage.kube.resources import NODES, PODS, QUEUES, Ref, Resource
 from moorage.model.errors import InvalidInput
 from moorage.replay.timed.pruning import Pruner
-from moorage.scheduler.cluster import NOT_FAILED
-from moorage.scheduler.decider import Decider
-from moorage.scheduler.outlet import Outlet
+from moorage.scheduler.deciding.decider import Decider
+from moorage.scheduler.deciding.outlet import Outlet
 from moorage.scheduler.settings import Settings
+from moorage.scheduler.state.cluster import NOT_FAILED
 
 _VERSION = 1
 _FORBIDDEN = 403

@@ -7,7 +7,7 @@ from moorage.dialects.disruption import PodDisruptionBudget, read_budget
 from moorage.kube.decoding import Unreadable, reader_for
 from moorage.model.occupants import Budget, Occupant
 from moorage.replay.timed.scenario import Life
-from moorage.scheduler.preemption.budgets import Budgets
+from moorage.scheduler.state.budgets import Budgets
 
 
 class Disruptions:

@@ -34,14 +34,14 @@ from moorage.replay.timed.clock import SimulatedClock, timestamp
 from moorage.replay.timed.disruptions import Disruptions
 from moorage.replay.timed.fairness import Meter
 from moorage.replay.timed.scenario import History, Job, Life, Scenario, Stay
-from moorage.scheduler.cluster import PendingPod, read_need
-from moorage.scheduler.decider import Decider
+from moorage.scheduler.deciding.decider import Decider
+from moorage.scheduler.deciding.outlet import Outlet
 from moorage.scheduler.defrag.mover import Mover
 from moorage.scheduler.defrag.plan import Effects as MoveEffects
 from moorage.scheduler.defrag.plan import Plan
-from moorage.scheduler.outlet import Outlet
 from moorage.scheduler.settings import Settings
-from moorage.scheduler.snapshot import feed_stored
+from moorage.scheduler.state.pending import PendingPod, read_need
+from moorage.scheduler.views.snapshot import feed_stored
 
 _QUIET_SECONDS = 24 * 3600  # With no pod due to come or go, the scheduler has this long to do something.
 _INSTALLED = dict.fromkeys((str(GANGS), str(DEFRAGS)), ())  # Without them no plan is acted on.

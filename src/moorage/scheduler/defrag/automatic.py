@@ -9,14 +9,14 @@ from msgspec import Struct
 
 from moorage.dialects.defrag import Spec
 from moorage.dialects.disruption import seconds_of
-from moorage.eviction.moves_trial import Moves
+from moorage.eviction.moves.trial import Moves
 from moorage.gangs.gang import Gang
 from moorage.model.occupants import Occupant
 from moorage.model.requests import Request
 from moorage.placement.steps import Steps
-from moorage.scheduler.cluster import Cluster
+from moorage.scheduler.deciding.lines import Line
 from moorage.scheduler.defrag.proposals import Proposer, Work, heir_of
-from moorage.scheduler.lines import Line
+from moorage.scheduler.state.cluster import Cluster
 
 _HOUR = 3600
 _BREADTH = 8

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from moorage.dialects.defrag import DefragObject, Phase, Spec, defrag_body, name_prefix
-from moorage.eviction.moves_trial import Failure, Want
+from moorage.eviction.moves.trial import Failure, Want
 from moorage.gangs.gang import Gang
 from moorage.kube.client import Client
 from moorage.kube.decoding import read_answer
@@ -14,11 +14,11 @@ from moorage.kube.resources import DEFRAGS
 from moorage.model.errors import NoSuchObject
 from moorage.placement.reasons import explain
 from moorage.placement.steps import finish
-from moorage.scheduler.defrag.advice import advise_consent
+from moorage.scheduler.advice.moves import advise_consent
 from moorage.scheduler.defrag.mover import TIME_LIMIT_SECONDS
 from moorage.scheduler.defrag.proposals import Proposer, Work, newcomer_of
 from moorage.scheduler.settings import Settings
-from moorage.scheduler.snapshot import Snapshot, take_snapshot
+from moorage.scheduler.views.snapshot import Snapshot, take_snapshot
 
 _POLL_SECONDS, _PICKUP_SECONDS = 0.25, 60
 _MOST_CONSIDERED = 32  # Distinct requests and gangs, when none is named.

@@ -5,7 +5,7 @@ from moorage.dialects.disruption import MOVABLE
 from moorage.dialects.quotas import account_of
 from moorage.model.occupants import Occupant
 from moorage.model.requests import Request
-from moorage.scheduler.cluster import Cluster
+from moorage.scheduler.state.cluster import Cluster
 
 Manifests = dict[str, objects.Pod]  # Of the pods that allow being moved, by uid.
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage.dialects.defrag import Berth, DefragObject, MoveSpec, Phase, Spec, Status, name_prefix, room_of, size_of
 from moorage.dialects.writes import clipped
-from moorage.eviction.moves_trial import Failure
+from moorage.eviction.moves.trial import Failure
 from moorage.gangs.gang import Gang
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import DEFRAGS, Ref
@@ -17,13 +17,14 @@ from moorage.model.quotas import Account
 from moorage.model.requests import Booking, Request
 from moorage.placement.holds import Heir
 from moorage.placement.soundness import would_be_sound
-from moorage.scheduler.cluster import Cluster, PendingPod
+from moorage.scheduler.deciding.lines import Line
+from moorage.scheduler.deciding.remedy import Remedy
 from moorage.scheduler.defrag.automatic import Automatic, Limits
 from moorage.scheduler.defrag.plan import Effects, Plan
 from moorage.scheduler.defrag.proposals import Proposer
-from moorage.scheduler.lines import Line, Lines
-from moorage.scheduler.remedy import Remedy
 from moorage.scheduler.settings import Settings
+from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.pending import PendingPod
 
 TIME_LIMIT_SECONDS = 600
 KEPT_SECONDS = 3600  # After a plan has ended.
@@ -31,7 +32,7 @@ _LOOK_SECONDS = 5  # Between looks at a plan under way, besides those that event
 
 
 class Mover(Remedy):
-    def __init__(self, cluster: Cluster, lines: Lines, settings: Settings, stirred: Callable[[], None]) -> None:
+    def __init__(self, cluster: Cluster, settings: Settings, stirred: Callable[[], None]) -> None:
         self.effects = Effects()  # A leader or a simulator puts its own here.
         self.plans: dict[str, Plan] = {}  # By name.
         self.is_installed = False  # Whether Defrag objects can be listed.

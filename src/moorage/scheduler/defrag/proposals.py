@@ -5,9 +5,9 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from moorage.dialects.defrag import MoveSpec, Newcomer, Spec
-from moorage.eviction.moves import MoveSearch, Terms
-from moorage.eviction.moves_survey import Survey
-from moorage.eviction.moves_trial import Failure, Moves, Traveller, Want, try_moves
+from moorage.eviction.moves.search import MoveSearch, Terms
+from moorage.eviction.moves.survey import Survey
+from moorage.eviction.moves.trial import Failure, Moves, Traveller, Want, try_moves
 from moorage.gangs.gang import Gang
 from moorage.model.gangs import Obstacle, Topology
 from moorage.model.occupants import Occupant
@@ -17,9 +17,10 @@ from moorage.placement.holds import Heir
 from moorage.placement.preferences import tightest
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner, Problem
-from moorage.scheduler.cluster import Cluster, PendingPod
-from moorage.scheduler.defrag.limits import excess_over_limits
+from moorage.scheduler.deciding.limits import excess_over_limits
 from moorage.scheduler.defrag.movables import Manifests, Movables
+from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.pending import PendingPod
 
 Work = PendingPod | Gang
 

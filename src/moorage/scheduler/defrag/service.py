@@ -13,13 +13,13 @@ from moorage.dialects.defrag import DefragObject, Phase, Status, defrag_body
 from moorage.dialects.disruption import eviction
 from moorage.dialects.writes import clipped
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, BadConfig, Conflict, NotFound, Unreachable
+from moorage.kube.errors import ApiError, Conflict, NotFound, RequestFailed
 from moorage.kube.resources import DEFRAGS, PODS, Ref
 from moorage.model.occupants import Occupant
 from moorage.scheduler.defrag.mover import Mover
 from moorage.scheduler.defrag.plan import Effects, Plan
-from moorage.scheduler.events import Events
-from moorage.scheduler.metrics import Metrics
+from moorage.scheduler.metrics.counters import Metrics
+from moorage.scheduler.reporting.events import Events
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ async def _attempt(chore: Callable[[], Awaitable[None]]) -> bool:
     """Whether it is over with."""
     try:
         await chore()
-    except (ApiError, BadConfig, Unreachable) as error:
+    except RequestFailed as error:
         log.warning("a write for a plan of moves failed: %s", error)
         return isinstance(error, ApiError) and not _may_pass(error)
     return True

@@ -22,11 +22,11 @@ from moorage.model.errors import InvalidInput
 from moorage.model.requests import Booking, Request
 from moorage.placement.engine import Engine
 from moorage.placement.steps import Steps
-from moorage.scheduler.binder import Outcome
-from moorage.scheduler.cluster import PendingPod
+from moorage.scheduler.binding.binder import Outcome
 from moorage.scheduler.extender.failures import summaries
 from moorage.scheduler.extender.filtering import Choice, choose_among, lacking_resources, load_nodes, success_text
 from moorage.scheduler.pacing import run_steps
+from moorage.scheduler.state.pending import PendingPod
 from moorage.scheduler.term import Term
 
 log = logging.getLogger(__name__)

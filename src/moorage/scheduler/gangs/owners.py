@@ -9,7 +9,6 @@ from moorage.dialects.gangs import OWNER_KINDS, OwnerKind, instances
 from moorage.dialects.instances.objects import Instance, read_spec, read_status
 from moorage.kube.resources import Resource
 from moorage.model.errors import InvalidInput
-from moorage.model.instances import Phase
 
 
 def _distil(instance: Instance) -> instances.Facts | None:
@@ -19,7 +18,7 @@ def _distil(instance: Instance) -> instances.Facts | None:
     status = None
     with contextlib.suppress(InvalidInput):  # The assembler answers for the status.
         status = read_status(instance)
-    return instances.Facts(spec.pods, ended=bool(status and status.phase in (Phase.SUCCEEDED, Phase.FAILED)))
+    return instances.Facts(spec.pods, ended=bool(status and status.phase.ended))
 
 
 INSTANCE_KIND = OwnerKind(**asdict(instances.NAME), type=Instance, distil=_distil)

@@ -7,14 +7,14 @@ import logging
 from moorage.dialects import writes
 from moorage.gangs.gang import Gang, Member
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, BadConfig, Conflict, Unreachable
+from moorage.kube.errors import ApiError, Conflict, RequestFailed
 from moorage.kube.resources import EVENTS, PODS, Ref
-from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.gangs.creators import Creators
 from moorage.scheduler.gangs.verdicts import same_cause, waiting_of
 from moorage.scheduler.gangs.writer import Writer
-from moorage.scheduler.held_room import waiting_for_room
-from moorage.scheduler.reporter import Reporter
+from moorage.scheduler.reporting.held_room import waiting_for_room
+from moorage.scheduler.reporting.reporter import Reporter
+from moorage.scheduler.state.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class GangService:
                 now = self._client.clock.now()
                 event = writes.warning_event(pod.namespace, pod.name, pod.uid, "GangEnded", why, self._source, now)
                 await self._client.create(EVENTS, event, namespace=pod.namespace)
-            except (ApiError, BadConfig, Unreachable) as error:
+            except RequestFailed as error:
                 if not deleted and not (isinstance(error, ApiError) and error.status in _ANOTHER_POD_OR_NONE):
                     log.warning("cannot delete pod %s: %s", pod, error, extra={"pod": str(pod)})
                     await self._client.clock.sleep(_RETRY_SECONDS)

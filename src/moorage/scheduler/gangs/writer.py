@@ -13,10 +13,10 @@ from moorage.gangs.gang import Gang, Key
 from moorage.gangs.status import status_of
 from moorage.kube.client import Client
 from moorage.kube.decoding import Metadata, read_answer
-from moorage.kube.errors import ApiError, BadConfig, Conflict, KubeError, NotFound, Unreachable
+from moorage.kube.errors import ApiError, Conflict, KubeError, NotFound, RequestFailed
 from moorage.kube.resources import GANGS, Ref
-from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.gangs.records import Record
+from moorage.scheduler.state.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Writer:
             try:
                 await self._write(key)
                 self._failing.discard(key)
-            except (ApiError, BadConfig, Unreachable) as error:
+            except RequestFailed as error:
                 self._failed(key, error)
             self._writing.remove(key)
             if key in self._due:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from moorage.dialects import disruption
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, BadConfig, NotFound, Unreachable
+from moorage.kube.errors import NotFound, RequestFailed
 from moorage.kube.resources import PODS, Ref
-from moorage.scheduler.events import Events
-from moorage.scheduler.metrics import Metrics
+from moorage.scheduler.metrics.counters import Metrics
+from moorage.scheduler.reporting.events import Events
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Evictor:
             await self._client.post(PODS, pod.name, "eviction", body, namespace=pod.namespace)
         except NotFound:
             return ""
-        except (ApiError, BadConfig, Unreachable) as error:
+        except RequestFailed as error:
             return str(error)
         self._metrics.evictions.inc()
         log.info("evicted pod %s: %s", pod, why, extra={"pod": str(pod)})

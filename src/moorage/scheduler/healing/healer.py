@@ -14,12 +14,12 @@ from moorage.model.errors import InvalidInput
 from moorage.model.health import Phase, Report
 from moorage.model.requests import Booking
 from moorage.placement.books import NodeBook
-from moorage.scheduler.cluster import Cluster
-from moorage.scheduler.events import Events
 from moorage.scheduler.healing.brake import Act, Brake, Demand
 from moorage.scheduler.healing.evictor import Evictor
-from moorage.scheduler.metrics import Metrics
+from moorage.scheduler.metrics.counters import Metrics
+from moorage.scheduler.reporting.events import Events
 from moorage.scheduler.settings import Settings
+from moorage.scheduler.state.cluster import Cluster
 
 log = logging.getLogger(__name__)
 

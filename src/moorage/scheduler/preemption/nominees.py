@@ -11,7 +11,7 @@ from moorage.eviction.gangs import seat_all
 from moorage.model.errors import InvalidInput
 from moorage.model.requests import Booking, Request
 from moorage.placement.holds import Hold
-from moorage.scheduler.cluster import Cluster
+from moorage.scheduler.state.cluster import Cluster
 
 
 class Nominees:

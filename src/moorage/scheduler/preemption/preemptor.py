@@ -19,15 +19,16 @@ from moorage.model.occupants import Claimant, Occupant
 from moorage.placement.holds import Heir
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner
-from moorage.scheduler.cluster import Cluster, PendingPod
-from moorage.scheduler.lines import Line, Lines
+from moorage.scheduler.deciding.lines import Line, Lines
+from moorage.scheduler.deciding.remedy import Remedy
 from moorage.scheduler.preemption.docket import Case, Docket
 from moorage.scheduler.preemption.nominees import Nominees
 from moorage.scheduler.preemption.promises import Promise, Promises, requests_of
 from moorage.scheduler.preemption.search import Search
 from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter, claimant_of, heir_of, may_preempt, title_of
-from moorage.scheduler.remedy import Remedy
 from moorage.scheduler.settings import Settings
+from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.pending import PendingPod
 
 log = logging.getLogger(__name__)
 

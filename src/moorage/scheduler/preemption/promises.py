@@ -10,8 +10,8 @@ from moorage.gangs.gang import Gang
 from moorage.model.requests import Booking, Request
 from moorage.placement.holds import Heir, Hold
 from moorage.placement.soundness import is_sound
-from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter, claimant_of, heir_of, title_of
+from moorage.scheduler.state.cluster import Cluster
 
 log = logging.getLogger(__name__)
 

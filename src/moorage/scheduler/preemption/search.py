@@ -10,8 +10,8 @@ from moorage.model.occupants import Claimant
 from moorage.model.requests import Request
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner
-from moorage.scheduler.cluster import Cluster
 from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter
+from moorage.scheduler.state.cluster import Cluster
 
 
 class Search:

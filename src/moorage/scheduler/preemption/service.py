@@ -6,18 +6,17 @@ from collections.abc import Sequence
 
 from moorage.dialects import disruption, writes
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, BadConfig, Conflict, NotFound, Unreachable
+from moorage.kube.errors import ApiError, Conflict, NotFound, RequestFailed
 from moorage.kube.resources import PODS, Ref
 from moorage.model.occupants import Occupant
-from moorage.scheduler.events import Events
-from moorage.scheduler.metrics import Metrics
+from moorage.scheduler.metrics.counters import Metrics
 from moorage.scheduler.preemption.preemptor import Preemption, Preemptor
+from moorage.scheduler.reporting.events import Events
 
 log = logging.getLogger(__name__)
 
 _MOST_IN_FLIGHT = 16
 _ATTEMPTS, _PAUSE_SECONDS = 3, 1.0  # For an eviction that gets no verdict.
-_FAILURES = (ApiError, BadConfig, Unreachable)
 
 
 class PreemptionService:
@@ -57,7 +56,7 @@ class PreemptionService:
             self._written[uid] = node
             try:
                 await self._patch_status(pod, disruption.nomination(uid, node))
-            except _FAILURES as error:
+            except RequestFailed as error:
                 log.warning("cannot write the nominee of pod %s: %s", _ref(pod), error, extra={"pod": str(_ref(pod))})
                 if not (_is_in_doubt(error) or (isinstance(error, ApiError) and error.status in (409, 429))):
                     return True
@@ -106,7 +105,7 @@ class PreemptionService:
                 break
             except NotFound:
                 return ""
-            except _FAILURES as error:
+            except RequestFailed as error:
                 if attempt == _ATTEMPTS or not (_is_in_doubt(error) or isinstance(error, Conflict)):
                     return str(error)
             await self._client.clock.sleep(_PAUSE_SECONDS)
@@ -123,7 +122,7 @@ class PreemptionService:
         try:
             async with self._slots:
                 await self._patch_status(pod, patch)
-        except _FAILURES as error:
+        except RequestFailed as error:
             log.debug("cannot name the preemptor of pod %s: %s", _ref(pod), error)
 
     async def _patch_status(self, pod: Occupant, patch: writes.Body) -> None:

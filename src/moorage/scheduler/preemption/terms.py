@@ -14,7 +14,8 @@ from moorage.model.occupants import Claimant, Occupant
 from moorage.model.requests import Booking
 from moorage.placement.holds import Heir
 from moorage.placement.quotas import usage_of
-from moorage.scheduler.cluster import Cluster, PendingPod
+from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.pending import PendingPod
 
 STUCK_SECONDS = 120  # A pod that is still there this long after its grace period is no longer waited for.
 

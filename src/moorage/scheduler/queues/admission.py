@@ -11,11 +11,12 @@ from moorage.gangs.gang import Gang, Order
 from moorage.model.requests import Booking, Request
 from moorage.placement.quotas import Excess, barring, narrowed_for, usage_of
 from moorage.queues.turns import Rank
-from moorage.scheduler.cluster import Cluster, PendingPod
-from moorage.scheduler.lines import Line, Lines
-from moorage.scheduler.outlet import Outlet
+from moorage.scheduler.deciding.lines import Line, Lines
+from moorage.scheduler.deciding.outlet import Outlet
+from moorage.scheduler.queues.rationing import Rationing, over_quota
 from moorage.scheduler.queues.wiring import connect, waiting_pods, wish_for
-from moorage.scheduler.rationing import Rationing, over_quota
+from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.pending import PendingPod
 
 
 class Admission:

@@ -20,12 +20,12 @@ from moorage.model.requests import Booking, Request
 from moorage.placement.quotas import barring
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner
-from moorage.scheduler.cluster import Cluster
+from moorage.scheduler.deciding.remedy import Remedy
 from moorage.scheduler.preemption.preemptor import Preemptor
 from moorage.scheduler.preemption.promises import requests_of
 from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter, claimant_of, heir_of, may_preempt
 from moorage.scheduler.queues.admission import Admission
-from moorage.scheduler.remedy import Remedy
+from moorage.scheduler.state.cluster import Cluster
 
 log = logging.getLogger(__name__)
 

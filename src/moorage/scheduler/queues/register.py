@@ -24,7 +24,7 @@ from moorage.queues.status import status_of
 from moorage.queues.tree import Tree
 from moorage.queues.turns import Rank
 from moorage.queues.usage import Tally, Usage, add
-from moorage.scheduler.preemption.occupants import Occupants
+from moorage.scheduler.state.occupants import Occupants
 
 
 class Register(Gate):

@@ -11,12 +11,12 @@ from prometheus_client.registry import Collector
 from moorage.dialects import writes
 from moorage.dialects.queues import QueueObject, status_body
 from moorage.kube.client import Client
-from moorage.kube.errors import ApiError, BadConfig, Conflict, NotFound, Unreachable
+from moorage.kube.errors import Conflict, NotFound, RequestFailed
 from moorage.kube.resources import QUEUES
 from moorage.model.queues import NO_QUEUE, WHOLE, QueueStatus
-from moorage.scheduler.decider import Decider
-from moorage.scheduler.events import Events
-from moorage.scheduler.metrics import Metrics
+from moorage.scheduler.deciding.decider import Decider
+from moorage.scheduler.metrics.counters import Metrics
+from moorage.scheduler.reporting.events import Events
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class QueueService:
             await self._client.patch(QUEUES, queue.metadata.name, body, subresource="status")
         except (Conflict, NotFound):
             pass
-        except (ApiError, BadConfig, Unreachable) as error:
+        except RequestFailed as error:
             if self._complaint != type(error).__name__:
                 log.warning("the status of queue %s cannot be written: %s", queue.metadata.name, error)
             self._complaint = type(error).__name__

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Hashable, Sequence
 
-from moorage.scheduler.cluster import Cluster
-from moorage.scheduler.lines import Lines
+from moorage.scheduler.deciding.lines import Lines
+from moorage.scheduler.deciding.remedy import Remedy
 from moorage.scheduler.queues.admission import Admission
-from moorage.scheduler.remedy import Remedy
+from moorage.scheduler.state.cluster import Cluster
 
 _PAUSE_SECONDS = 1.0
 

@@ -4,7 +4,8 @@ from collections.abc import Hashable
 
 from moorage.model.requests import Request
 from moorage.queues.demand import Wish
-from moorage.scheduler.cluster import Cluster, PendingPod
+from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.pending import PendingPod
 
 
 def connect(cluster: Cluster) -> None:

@@ -10,10 +10,10 @@ from moorage.gangs.gang import Gang
 from moorage.gangs.pod_gangs import BIND_SECONDS
 from moorage.kube.client import Client
 from moorage.kube.clock import wait_for
-from moorage.kube.errors import ApiError, BadConfig, Unreachable
+from moorage.kube.errors import RequestFailed
 from moorage.kube.resources import CLAIMS, VOLUMES
 from moorage.model.gangs import State
-from moorage.scheduler.cluster import Cluster
+from moorage.scheduler.state.cluster import Cluster
 from moorage.scheduler.storage.claims import Unusable
 from moorage.scheduler.storage.inventory import Choice
 from moorage.scheduler.storage.volumes import Plan
@@ -106,7 +106,7 @@ class Preparer:
                     await self._client.patch(VOLUMES, volume.name, writes.keep_for(volume, claim))
                 else:
                     await self._client.patch(CLAIMS, name, writes.select_node(claim, choice.node), namespace=namespace)
-        except (ApiError, BadConfig, Unreachable) as error:
+        except RequestFailed as error:
             return f"claim {claim.key} cannot be given {f'volume {volume.name}' if volume else 'its node'}: {error}"
         return ""
 

@@ -1,0 +1,1 @@
+"""Few moves that let a waiting pod or gang fit."""

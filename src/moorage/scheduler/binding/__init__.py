@@ -1,0 +1,1 @@
+"""From a booking to a bound pod."""

@@ -1,0 +1,1 @@
+"""Who is placed next, and where. No I/O."""

@@ -1,0 +1,1 @@
+"""The scheduler's series, and HAMi's."""

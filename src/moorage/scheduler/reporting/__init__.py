@@ -1,0 +1,1 @@
+"""The conditions and events that tell waiting pods why."""

@@ -1,0 +1,1 @@
+"""What `why`, `status` and the dashboard show, from a snapshot of their own."""
