@@ -99,6 +99,7 @@ class Gang:
     # What it needs planned: sets of seats that would do, the best first. An optional wish claims nothing.
     wishes: list[list[Seat]] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    unnarrowed: list[Problem] | None = None  # What `problems` were before limits barred some models.
     optional: bool = False
     rests_until: float = 0
     wake_at: float = math.inf

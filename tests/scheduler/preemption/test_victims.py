@@ -249,7 +249,7 @@ def test_advice_says(present, arrivals, text):
     cluster = contest_of([node("n"), *present], arrivals, allowed=0).cluster
     cluster.keeper.tidy()
     if waiting := cluster.keeper.first_due():
-        finish(cluster.keeper.attempt(waiting, may_evict=False))
+        finish(cluster.attempts.attempt(waiting, may_evict=False))
     before = dict(cluster.ledger.bookings)
     advice = advise(cluster, waiting or next(iter(cluster.pending.values())))
     assert (advice and advice.text, cluster.ledger.bookings) == (text, before)

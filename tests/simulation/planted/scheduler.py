@@ -57,7 +57,7 @@ BUGS = {
     "tenants-not-deleted": Bug("tenant-outlives-group", Keeper._tidy, "strays if self.can_save else ()", "()"),
     "failed-condition-not-retried": Bug("not-explained", Reporter._write, "self._due.setdefault(pod, waiting)", "pass"),
     "nomination-not-cleared": Bug("nomination-leaked", Promises.end, 'self._nominate(uid, "")', "pass"),
-    "claim-outlives-its-gang": Bug("hold-leaked", Keeper._stop_waiting, "self._give_up_claim(gang)", "pass"),
+    "claim-outlives-its-gang": Bug("hold-leaked", Keeper.stop_waiting, "self.give_up_claim(gang)", "pass"),
     "bound-pod-stays-assumed": Bug("booking-leaked", Cluster._apply_bound, "self.assumed.discard(uid)", "pass"),
     "lock-names-the-uid": Bug(
         "lock-leaked", NodeLocks.acquire, "write_lock(pod.namespace, pod.name,", "write_lock(pod.namespace, pod.uid,"

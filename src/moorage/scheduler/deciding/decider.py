@@ -91,16 +91,16 @@ class Decider(Listener):
 
         One that takes long pauses now and then, to place pods on nodes that are of no use to the gang.
         """
-        keeper, now = self._keeper, self.cluster.now
+        keeper, attempts, now = self._keeper, self.cluster.attempts, self.cluster.now
         keeper.tidy()
         if keeper.first_due() is not gang:
             return
         pause_at = now() + _PLANNING_SECONDS
-        with closing(keeper.attempt(gang)) as steps:
+        with closing(attempts.attempt(gang)) as steps:
             for _ in steps:
                 yield
-                if now() >= pause_at and self.lines.next_line() and keeper.may_pause(gang):
-                    with keeper.paused(gang) as kept:
+                if now() >= pause_at and self.lines.next_line() and attempts.may_pause(gang):
+                    with attempts.paused(gang) as kept:
                         self._decide_beside(kept)
                     pause_at = now() + _PLANNING_SECONDS
 

@@ -23,6 +23,7 @@ from moorage.dialects.nodes import NodeReader
 from moorage.dialects.pods import PodReader, node_name_in
 from moorage.dialects.quotas import ResourceQuota, account_of, read_quota
 from moorage.dialects.writes import Waiting
+from moorage.gangs.attempts import Attempts
 from moorage.gangs.gang import Order
 from moorage.gangs.keeper import Keeper
 from moorage.kube.clock import Clock, SystemClock, steady_time
@@ -71,7 +72,8 @@ class Cluster:
         self._presences = Presences(self._presences_changed)
         self._arrivals = itertools.count()
         self.now = steady_time(clock or SystemClock())
-        self.keeper = Keeper(ledger, self.now, disagreement, device_policy)
+        self.keeper = Keeper(ledger, self.now, disagreement)
+        self.attempts = Attempts(self.keeper, ledger, self.now, device_policy)
         self.roster = Roster(self.keeper, self.now, catalog, self._reroute)
         self.records = Records(self.keeper, self._arrivals, catalog)
         self.holds = self.keeper.holds

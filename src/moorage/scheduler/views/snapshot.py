@@ -40,7 +40,7 @@ class Snapshot:
         """Give their turn to the gangs that go no later than this, as the scheduler would. Nothing is written."""
         keeper = self.cluster.keeper
         while (gang := keeper.first_due()) and (gang.urgent or gang.order <= up_to):
-            finish(keeper.attempt(gang, may_evict=False))
+            finish(self.cluster.attempts.attempt(gang, may_evict=False))
             keeper.tidy()
 
 
