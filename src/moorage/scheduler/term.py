@@ -74,7 +74,7 @@ class Term(Outlet):
             self.healer,
             PreemptionService(client, decider.preemptor, self.events, metrics),
             DefragService(client, decider.mover, self.events, metrics),
-            QueueService(client, decider, self.events, metrics),
+            QueueService(client, self.cluster.queues, metrics),
         )
 
     async def run(self, warming: asyncio.Future[None] | None) -> None:

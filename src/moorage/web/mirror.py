@@ -19,10 +19,10 @@ from moorage.kube.informer import ABSENT, Informer
 from moorage.kube.resources import GANGS, INSTANCES, NODES, PODS, Ref, Resource
 from moorage.model.errors import InvalidInput
 from moorage.model.health import Report
-from moorage.model.requests import Booking, Request
+from moorage.model.requests import Booking
 from moorage.placement.ledger import Ledger, Observer
 from moorage.scheduler.preemption.nominees import Nominees
-from moorage.scheduler.queues.wiring import survey, waiting_pods, wish_for
+from moorage.scheduler.queues.wiring import survey, wishes
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.state.cluster import NOT_FAILED, Cluster
 from moorage.scheduler.views.snapshot import Snapshot
@@ -162,14 +162,13 @@ class Mirror:
 
     def _restate_demand(self) -> None:
         """In a scheduler, the decider does this."""
-        cluster, wishers = self._cluster, set()
-        for pod in waiting_pods(cluster) if cluster.queues else ():
-            if isinstance(pod.need, Request) and not cluster.ledger.quotas.least_excess(pod.account, pod.need):
-                cluster.queues.demand.set(pod.ref.uid, wish_for(pod, pod.need))
-                wishers.add(pod.ref.uid)
-        for uid in self._wishers - wishers:
+        cluster = self._cluster
+        wished = dict(wishes(cluster)) if cluster.queues else {}
+        for uid, wish in wished.items():
+            cluster.queues.demand.set(uid, wish)
+        for uid in self._wishers - wished.keys():
             cluster.queues.demand.remove(uid)
-        self._wishers = wishers
+        self._wishers = set(wished)
 
     def _apply_node(self, node: objects.Node) -> None:
         name = node.metadata.name

@@ -3,20 +3,19 @@
 from moorage.gangs.gang import Gang
 from moorage.model.gangs import Obstacle
 from moorage.model.occupants import Claimant, Occupant
+from moorage.model.wording import listed
 from moorage.placement.steps import finish
 from moorage.planning.planner import Planner
 from moorage.scheduler.advice import Advice
-from moorage.scheduler.preemption.promises import requests_of
 from moorage.scheduler.preemption.search import Search
-from moorage.scheduler.preemption.terms import Waiter, claimant_of, may_preempt
 from moorage.scheduler.state.cluster import Cluster
-from moorage.scheduler.state.pending import PendingPod
+from moorage.scheduler.state.waiters import Waiter, claimant_of, may_preempt, requests_of
 
 _HIGHEST_USER_PRIORITY = 1_000_000_000
 _NAMED = 5
 
 
-def advise(cluster: Cluster, waiting: PendingPod | Gang) -> Advice | None:
+def advise(cluster: Cluster, waiting: Waiter) -> Advice | None:
     """None if it fits already, or if no priority would make room for it."""
     if not requests_of(waiting):
         return None
@@ -29,7 +28,8 @@ def advise(cluster: Cluster, waiting: PendingPod | Gang) -> Advice | None:
             bookings = filter(None, map(cluster.ledger.bookings.get, cluster.occupants.leaving))
             if not any(booking.node in nodes for booking in bookings):
                 return None
-            return _advice(f"Pods that are leaving {_listed(nodes)} will make room for it, with no more evicted.", pods)
+            where = listed(nodes, _NAMED)
+            return _advice(f"Pods that are leaving {where} will make room for it, with no more evicted.", pods)
         opening = "It would preempt" if allowed else "Its preemptionPolicy is Never. Otherwise it would preempt"
         return _advice(f"{opening} {_described(*found)}.", pods)
     if found := _victims(cluster, waiting, claimant, heed_budgets=False):
@@ -57,17 +57,8 @@ def _victims(
 
 
 def _advice(text: str, pods: list[Occupant]) -> Advice:
-    return Advice(kind="preempt", text=text, pods=tuple(_names(pods)))
+    return Advice(kind="preempt", text=text, pods=tuple(sorted(map(str, pods))))
 
 
 def _described(pods: list[Occupant], nodes: list[str]) -> str:
-    return f"{_listed(_names(pods))}, to run on {_listed(nodes)}"
-
-
-def _names(pods: list[Occupant]) -> list[str]:
-    return sorted(f"{pod.namespace}/{pod.name}" for pod in pods)
-
-
-def _listed(names: list[str]) -> str:
-    rest = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    return f"{listed(sorted(map(str, pods)), _NAMED)}, to run on {listed(nodes, _NAMED)}"

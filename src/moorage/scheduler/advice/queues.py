@@ -1,23 +1,20 @@
 """Which limit or guarantee decides whether waiting work runs."""
 
-from moorage.gangs.gang import Gang
 from moorage.model.queues import NO_QUEUE, in_devices
 from moorage.placement.quotas import Excess
 from moorage.placement.steps import finish
 from moorage.queues.demand import Wish
 from moorage.scheduler.advice import Advice
-from moorage.scheduler.preemption.terms import claimant_of, heir_of, may_preempt
 from moorage.scheduler.queues.headroom import LimitSearch
-from moorage.scheduler.queues.wiring import survey
 from moorage.scheduler.state.cluster import Cluster
 from moorage.scheduler.state.pending import PendingPod
+from moorage.scheduler.state.waiters import Waiter, claimant_of, heir_of, may_preempt
 
 _RAISE = "Raise the limit, or wait for work under it to end."
 
 
-def obstacle(cluster: Cluster, waiting: PendingPod | Gang) -> str:
+def obstacle(cluster: Cluster, waiting: Waiter) -> str:
     """Why its queue keeps it from starting whatever room there is, if it does. It follows "is waiting: "."""
-    survey(cluster)
     queues, heir = cluster.queues, heir_of(waiting)
     wish = queues.demand.of(heir)
     accounts = [waiting.account] if isinstance(waiting, PendingPod) else [m.account for m in waiting.members.values()]
@@ -27,7 +24,7 @@ def obstacle(cluster: Cluster, waiting: PendingPod | Gang) -> str:
     return str(barred) if isinstance(barred, Excess) else ""
 
 
-def advise(cluster: Cluster, waiting: PendingPod | Gang) -> Advice | None:
+def advise(cluster: Cluster, waiting: Waiter) -> Advice | None:
     """None if queues have no bearing on it."""
     why, queues = obstacle(cluster, waiting), cluster.queues
     wish = queues.demand.of(heir_of(waiting)) if queues else None
@@ -40,9 +37,9 @@ def advise(cluster: Cluster, waiting: PendingPod | Gang) -> Advice | None:
         return Advice(kind="quota", text=text) if text else None
     search = LimitSearch(cluster, waiting, claimant_of(waiting))
     clearance = finish(search.run(lambda: True)) if may_preempt(cluster, waiting) else None
-    pods = sorted(f"{pod.namespace}/{pod.name}" for pod in search.terms.victims(clearance.loss)) if clearance else []
+    pods = tuple(sorted(map(str, search.terms.victims(clearance.loss)))) if clearance else ()
     cure = f"It would preempt {len(pods):,} of the pods under that limit." if pods else _RAISE
-    return Advice(kind="quota", text=f"It would be {why}. {cure}", pods=tuple(pods))
+    return Advice(kind="quota", text=f"It would be {why}. {cure}", pods=pods)
 
 
 def _standing(cluster: Cluster, wish: Wish, model: str, size: int) -> str:

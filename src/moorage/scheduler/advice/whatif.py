@@ -1,12 +1,12 @@
 """What would let waiting work run: evictions, moves or a larger share."""
 
-from moorage.gangs.gang import Gang
 from moorage.scheduler.advice import Advice, moves, preemption, queues
 from moorage.scheduler.state.pending import PendingPod
+from moorage.scheduler.state.waiters import Waiter
 from moorage.scheduler.views.snapshot import Snapshot
 
 
-def what_would_help(snapshot: Snapshot, waiting: PendingPod | Gang) -> tuple[Advice, ...]:
+def what_would_help(snapshot: Snapshot, waiting: Waiter) -> tuple[Advice, ...]:
     """For a gang, call `Snapshot.plan_gangs` first."""
     cluster = snapshot.cluster
     found = [queues.advise(cluster, waiting)]

@@ -15,15 +15,16 @@ from moorage.model.occupants import Occupant
 from moorage.model.requests import Request
 from moorage.placement.steps import Steps
 from moorage.scheduler.deciding.lines import Line
-from moorage.scheduler.defrag.proposals import Proposer, Work, heir_of
+from moorage.scheduler.defrag.proposals import Proposer
 from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.waiters import Waiter, heir_of
 
 _HOUR = 3600
 _BREADTH = 8
 _LONGEST_PAUSE = 16  # Times the first.
 
 
-class Limits(Struct, frozen=True, kw_only=True):
+class Restraint(Struct, frozen=True, kw_only=True):
     patience_seconds: float = 60  # How long work waits before its first search, and at least between two.
     moves_per_plan: int = 4
     plans_at_once: int = 4
@@ -38,8 +39,8 @@ class _Turn:
 
 
 class Automatic:
-    def __init__(self, cluster: Cluster, proposer: Proposer, limits: Limits, stirred: Callable[[], None]) -> None:
-        self.limits = limits
+    def __init__(self, cluster: Cluster, proposer: Proposer, restraint: Restraint, stirred: Callable[[], None]) -> None:
+        self._restraint = restraint
         self.due_at = math.inf
         self._cluster = cluster
         self._proposer = proposer
@@ -57,7 +58,7 @@ class Automatic:
 
     def room_changed(self) -> None:
         if self._turns and self.due_at == math.inf:
-            self._wake(self._cluster.now() + self.limits.patience_seconds)
+            self._wake(self._cluster.now() + self._restraint.patience_seconds)
 
     def note_placement(self) -> None:
         self._placed.append(now := self._cluster.now())
@@ -66,7 +67,7 @@ class Automatic:
     def note_move(self, owner: str, moment: float) -> None:
         """Of any plan, so that a person's moves and an earlier leader's count too."""
         self._moved.append(moment)
-        self._resting[owner] = max(self._resting.get(owner, 0), moment + self.limits.owner_rest_seconds)
+        self._resting[owner] = max(self._resting.get(owner, 0), moment + self._restraint.owner_rest_seconds)
         _forget_old(self._moved, moment)
         self._resting = {owner: until for owner, until in self._resting.items() if until > moment}
 
@@ -74,7 +75,7 @@ class Automatic:
         """One step of a search, which may end with a plan."""
         if self._search is None:
             self.due_at = math.inf
-            if plans_under_way >= self.limits.plans_at_once or (waiter := self._next_turn()) is None:
+            if plans_under_way >= self._restraint.plans_at_once or (waiter := self._next_turn()) is None:
                 return None
             self._search = self._look(waiter)
         self.due_at = -math.inf
@@ -99,7 +100,7 @@ class Automatic:
                 del self._turns[waiter]
             elif work := self._work_of(waiter):
                 since = work.first_seen if isinstance(work, Gang) else seconds_of(work.order[1]) or 0
-                if (at := max(turn.at, since + self.limits.patience_seconds)) <= now:
+                if (at := max(turn.at, since + self._restraint.patience_seconds)) <= now:
                     due.append((work.order, waiter))
                 else:
                     self.due_at = min(self.due_at, at)
@@ -108,19 +109,19 @@ class Automatic:
             return None
         return min(due, key=lambda entry: entry[0])[1] if due else None
 
-    def _work_of(self, waiter: Line | Gang) -> Work | None:
+    def _work_of(self, waiter: Line | Gang) -> Waiter | None:
         """The first for whom no room is being made."""
         holds = self._cluster.holds.by_heir
-        candidates: list[Work] = [waiter] if isinstance(waiter, Gang) else list(waiter.pods.values())
+        candidates: list[Waiter] = [waiter] if isinstance(waiter, Gang) else list(waiter.pods.values())
         free = (work for work in candidates if (hold := holds.get(heir_of(work))) is None or hold.tentative)
         return min(free, key=lambda work: work.order, default=None)
 
     def _allowance(self, now: float) -> int:
         _forget_old(self._moved, now)
         _forget_old(self._placed, now)
-        limits = self.limits
-        hourly = max(int(limits.moves_per_placement * len(self._placed)), limits.moves_per_plan)
-        return max(min(hourly - len(self._moved), limits.moves_per_plan), 0)
+        restraint = self._restraint
+        hourly = max(int(restraint.moves_per_placement * len(self._placed)), restraint.moves_per_plan)
+        return max(min(hourly - len(self._moved), restraint.moves_per_plan), 0)
 
     def _look(self, waiter: Line | Gang) -> Steps[Spec | None]:
         proposer, now, turn = self._proposer, self._cluster.now(), self._turns[waiter]
@@ -147,13 +148,13 @@ class Automatic:
             spec = proposer.spec_of(work, found, automatic=True)
             yield  # The mover checks it afresh, which for a large gang takes as long as the search's last step.
             return spec
-        turn.at = self._cluster.now() + self.limits.patience_seconds * min(2**turn.failures, _LONGEST_PAUSE)
+        turn.at = self._cluster.now() + self._restraint.patience_seconds * min(2**turn.failures, _LONGEST_PAUSE)
         turn.failures += 1
         return None
 
     def refused(self) -> None:
         """The plan that `work` gave was not started, so the same search must not follow at once."""
-        later = self._cluster.now() + self.limits.patience_seconds
+        later = self._cluster.now() + self._restraint.patience_seconds
         for turn in self._turns.values():
             turn.at = max(turn.at, later)
 

@@ -12,12 +12,15 @@ from moorage.kube.decoding import read_answer
 from moorage.kube.errors import KubeError, NotFound, Unreachable
 from moorage.kube.resources import DEFRAGS
 from moorage.model.errors import NoSuchObject
+from moorage.model.wording import counted
 from moorage.placement.reasons import explain
 from moorage.placement.steps import finish
 from moorage.scheduler.advice.moves import advise_consent
 from moorage.scheduler.defrag.mover import TIME_LIMIT_SECONDS
-from moorage.scheduler.defrag.proposals import Proposer, Work, newcomer_of
+from moorage.scheduler.defrag.proposals import Proposer, newcomer_of
+from moorage.scheduler.reporting.held_room import where_of
 from moorage.scheduler.settings import Settings
+from moorage.scheduler.state.waiters import Waiter
 from moorage.scheduler.views.snapshot import Snapshot, take_snapshot
 
 _POLL_SECONDS, _PICKUP_SECONDS = 0.25, 60
@@ -85,7 +88,7 @@ async def carry_out(client: Client, spec: Spec, on_progress: Callable[[str], Non
     return Answer(state="done", summary=f"Done: {stored.status.message}.", plan=spec, name=name)
 
 
-def _named(snapshot: Snapshot, namespace: str, target: str) -> Work | None:
+def _named(snapshot: Snapshot, namespace: str, target: str) -> Waiter | None:
     cluster = snapshot.cluster
     if target.startswith("gang/"):
         return snapshot.find_gang(namespace, target.removeprefix("gang/"))
@@ -98,9 +101,9 @@ def _named(snapshot: Snapshot, namespace: str, target: str) -> Work | None:
     return cluster.pending.get(uid)
 
 
-def _waiting(snapshot: Snapshot, namespace: str | None) -> list[Work]:
+def _waiting(snapshot: Snapshot, namespace: str | None) -> list[Waiter]:
     cluster = snapshot.cluster
-    firsts: dict[object, Work] = {}
+    firsts: dict[object, Waiter] = {}
     for pod in sorted(cluster.pending.values(), key=lambda pod: pod.order):
         if namespace in (None, pod.ref.namespace) and not cluster.roster.find(pod.ref.uid):
             firsts.setdefault((pod.need, pod.account), pod)
@@ -108,7 +111,7 @@ def _waiting(snapshot: Snapshot, namespace: str | None) -> list[Work]:
     return sorted([*firsts.values(), *gangs], key=lambda work: work.order)
 
 
-def _answer(snapshot: Snapshot, proposer: Proposer, work: Work, max_moves: int) -> Answer:
+def _answer(snapshot: Snapshot, proposer: Proposer, work: Waiter, max_moves: int) -> Answer:
     newcomer = newcomer_of(work)
     snapshot.plan_gangs(up_to=work.order)
     if isinstance(work, Gang):
@@ -124,7 +127,6 @@ def _answer(snapshot: Snapshot, proposer: Proposer, work: Work, max_moves: int) 
         if advice := advise_consent(proposer, work, max_moves):
             return Answer(state="impossible", summary=f"{summary} {advice.text}", would_help=advice.pods)
         return Answer(state="impossible", summary=summary)
-    count, nodes = len(found.moves), sorted({place.node for place in found.places})
-    where = f"node {nodes[0]}" if len(nodes) == 1 else f"{len(nodes):,} nodes"
-    summary = f"{newcomer} fits on {where} after {count} move{'s' * (count != 1)}."
+    where = where_of({place.node for place in found.places})
+    summary = f"{newcomer} fits on {where} after {counted(len(found.moves), 'move')}."
     return Answer(state="planned", summary=summary, plan=proposer.spec_of(work, found))

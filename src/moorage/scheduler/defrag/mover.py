@@ -15,11 +15,12 @@ from moorage.kube.resources import DEFRAGS, Ref
 from moorage.model.occupants import Occupant
 from moorage.model.quotas import Account
 from moorage.model.requests import Booking, Request
+from moorage.model.wording import counted
 from moorage.placement.holds import Heir
 from moorage.placement.soundness import would_be_sound
 from moorage.scheduler.deciding.lines import Line
 from moorage.scheduler.deciding.remedy import Remedy
-from moorage.scheduler.defrag.automatic import Automatic, Limits
+from moorage.scheduler.defrag.automatic import Automatic, Restraint
 from moorage.scheduler.defrag.plan import Effects, Plan
 from moorage.scheduler.defrag.proposals import Proposer
 from moorage.scheduler.settings import Settings
@@ -40,7 +41,8 @@ class Mover(Remedy):
         self._holds, self._occupants = cluster.holds, cluster.occupants
         self._stirred = stirred
         self._proposer = Proposer(cluster, cluster.occupants.manifests)
-        self.automatic = Automatic(cluster, self._proposer, Limits(moves_per_placement=settings.move_fraction), stirred)
+        restraint = Restraint(moves_per_placement=settings.move_fraction)
+        self.automatic = Automatic(cluster, self._proposer, restraint, stirred)
         self._is_automatic = settings.auto_defrag
         self._moving: dict[Plan, None] = {}
         self._due_at = math.inf
@@ -83,7 +85,7 @@ class Mover(Remedy):
         """With no refusal, it was not tried because its plan had ended."""
         if refusal:
             self._occupants.refuse(pod)
-            self.fail(plan, f"pod {pod.namespace}/{pod.name} cannot be evicted: {refusal}")
+            self.fail(plan, f"pod {pod} cannot be evicted: {refusal}")
         else:
             self._occupants.spare(pod)
 
@@ -223,10 +225,8 @@ class Mover(Remedy):
             self._evict(plan, waits=waits)
         awaited = [move for at, move in enumerate(plan.spec.moves) if at not in plan.arrived]
         if not (waits or awaited):
-            count = len(plan.spec.moves)
-            self._end(
-                plan, Phase.DONE, f"moved {count} pod{'s' * (count != 1)}, and {plan.spec.newcomer} waits no more"
-            )
+            moved = counted(len(plan.spec.moves), "pod")
+            self._end(plan, Phase.DONE, f"moved {moved}, and {plan.spec.newcomer} waits no more")
         elif now >= plan.status.since + TIME_LIMIT_SECONDS:
             late = f"pod {awaited[0].namespace}/{awaited[0].name} was not replaced" if awaited else "it still waits"
             self.fail(plan, f"out of time after {TIME_LIMIT_SECONDS} s: {late}")

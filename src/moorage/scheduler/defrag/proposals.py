@@ -10,7 +10,6 @@ from moorage.eviction.moves.survey import Survey
 from moorage.eviction.moves.trial import Failure, Moves, Traveller, Want, try_moves
 from moorage.gangs.gang import Gang
 from moorage.model.gangs import Obstacle, Topology
-from moorage.model.occupants import Occupant
 from moorage.model.requests import Booking, Request
 from moorage.placement.fit import booking_on, device_indexes, fit
 from moorage.placement.holds import Heir
@@ -20,9 +19,7 @@ from moorage.planning.planner import Planner, Problem
 from moorage.scheduler.deciding.limits import excess_over_limits
 from moorage.scheduler.defrag.movables import Manifests, Movables
 from moorage.scheduler.state.cluster import Cluster
-from moorage.scheduler.state.pending import PendingPod
-
-Work = PendingPod | Gang
+from moorage.scheduler.state.waiters import Waiter, heir_of
 
 DEFAULT_MAX_MOVES = 8
 
@@ -45,7 +42,7 @@ class Proposer:
             max_moves=max_moves,
         )
 
-    def find(self, newcomer: Newcomer) -> Work | None:
+    def find(self, newcomer: Newcomer) -> Waiter | None:
         """None unless it waits for room."""
         cluster = self._cluster
         if newcomer.kind == "Gang":
@@ -54,7 +51,7 @@ class Proposer:
         pod = cluster.pending.get(newcomer.uid)
         return pod if pod and cluster.is_waiting(pod) else None
 
-    def want_of(self, work: Work) -> Want | Failure:
+    def want_of(self, work: Waiter) -> Want | Failure:
         """A Failure if moves are not what it needs."""
         hold = self._cluster.holds.by_heir.get(heir_of(work))
         if hold and not hold.tentative:
@@ -74,7 +71,7 @@ class Proposer:
             return Failure(f"it would be {excess}")
         return Want(Problem(topology=Topology(), wanted={0: work.need}), work.account, excess_of)
 
-    def search(self, work: Work, terms: Terms) -> Steps[Moves | Failure]:
+    def search(self, work: Waiter, terms: Terms) -> Steps[Moves | Failure]:
         if isinstance(want := self.want_of(work), Failure):
             return want
         heir, holds = heir_of(work), self._cluster.holds
@@ -103,7 +100,7 @@ class Proposer:
         for move, (pod, request) in zip(spec.moves, travellers, strict=True):
             book = self._ledger.nodes.get(move.to)
             if book is None or (booking := booking_on(book, request, move.devices)) is None:
-                return Failure(f"node {move.to} does not have the devices that pod {_title(pod)} is to go to")
+                return Failure(f"node {move.to} does not have the devices that pod {pod} is to go to")
             fixed[pod.uid] = booking
 
         def destination(traveller: Traveller) -> list[Booking]:
@@ -134,7 +131,7 @@ class Proposer:
             return Failure("a disruption budget does not allow these evictions")
         return list(travellers.values())
 
-    def spec_of(self, work: Work, found: Moves, *, automatic: bool = False) -> Spec:
+    def spec_of(self, work: Waiter, found: Moves, *, automatic: bool = False) -> Spec:
         moves = tuple(
             MoveSpec(
                 namespace=pod.namespace,
@@ -154,15 +151,7 @@ class Proposer:
             yield
 
 
-def heir_of(work: Work) -> Heir:
-    return work.key if isinstance(work, Gang) else work.ref.uid
-
-
-def newcomer_of(work: Work) -> Newcomer:
+def newcomer_of(work: Waiter) -> Newcomer:
     if isinstance(work, Gang):
         return Newcomer(kind="Gang", namespace=work.key[0], name=work.key[1])
     return Newcomer(kind="Pod", namespace=work.ref.namespace, name=work.ref.name, uid=work.ref.uid)
-
-
-def _title(pod: Occupant) -> str:
-    return f"{pod.namespace}/{pod.name}"

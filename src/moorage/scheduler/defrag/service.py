@@ -138,4 +138,4 @@ async def _attempt(chore: Callable[[], Awaitable[None]]) -> bool:
 
 def _may_pass(error: ApiError) -> bool:
     lost_a_race = isinstance(error, Conflict) and error.reason != "AlreadyExists"
-    return lost_a_race or error.status == 429 or error.status >= 500
+    return lost_a_race or error.may_pass

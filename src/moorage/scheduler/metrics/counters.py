@@ -2,6 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+from moorage.scheduler.metrics.queue_gauges import QueueGauges
+
 
 class Metrics:
     def __init__(self) -> None:
@@ -20,3 +22,5 @@ class Metrics:
         self.preemption_refusals = Counter("moorage_preemption_refusals", "Sets that were refused.", registry=registry)
         self.moves = Counter("moorage_defrag_moves", "Pods evicted to be moved.", registry=registry)
         self.defrag_plans = Counter("moorage_defrag_plans", "Plans that have ended.", ["phase"], registry=registry)
+        self.queues = QueueGauges()
+        registry.register(self.queues)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from moorage.gangs.gang import Gang, Order
 from moorage.model.gangs import Obstacle
 from moorage.scheduler.deciding.lines import Line, Lines
-from moorage.scheduler.preemption.promises import requests_of
 from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.waiters import requests_of
 
 _RETRY_SECONDS = 5  # Budgets and run times change with no event that says so.
 _SOONEST_AGAIN_SECONDS = 1

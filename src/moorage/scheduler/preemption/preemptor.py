@@ -23,12 +23,13 @@ from moorage.scheduler.deciding.lines import Line, Lines
 from moorage.scheduler.deciding.remedy import Remedy
 from moorage.scheduler.preemption.docket import Case, Docket
 from moorage.scheduler.preemption.nominees import Nominees
-from moorage.scheduler.preemption.promises import Promise, Promises, requests_of
+from moorage.scheduler.preemption.promises import Promise, Promises
 from moorage.scheduler.preemption.search import Search
-from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter, claimant_of, heir_of, may_preempt, title_of
+from moorage.scheduler.preemption.terms import PreemptionTerms
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.state.cluster import Cluster
 from moorage.scheduler.state.pending import PendingPod
+from moorage.scheduler.state.waiters import Waiter, claimant_of, heir_of, may_preempt, requests_of, title_of
 
 log = logging.getLogger(__name__)
 

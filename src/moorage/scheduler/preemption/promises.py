@@ -10,8 +10,9 @@ from moorage.gangs.gang import Gang
 from moorage.model.requests import Booking, Request
 from moorage.placement.holds import Heir, Hold
 from moorage.placement.soundness import is_sound
-from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter, claimant_of, heir_of, title_of
+from moorage.scheduler.preemption.terms import PreemptionTerms
 from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.waiters import Waiter, claimant_of, heir_of, requests_of, title_of
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +27,6 @@ class Promise:
     nominees: dict[str, str]  # By uid.
     awaited_at: float  # When something was last seen leaving its room.
     under_limit: frozenset[str]  # Leaving pods, on any node, that may count against a limit which keeps it out.
-
-
-def requests_of(waiter: Waiter) -> tuple[Request, ...]:
-    """What it waits for now. For a gang, that is the least that would do."""
-    if isinstance(waiter, Gang):
-        return tuple(waiter.problems[-1].wanted.values()) if waiter.problems and waiter.wishes else ()
-    return (waiter.need,) if isinstance(waiter.need, Request) else ()
 
 
 class Promises:

@@ -10,8 +10,9 @@ from moorage.model.occupants import Claimant
 from moorage.model.requests import Request
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner
-from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter
+from moorage.scheduler.preemption.terms import PreemptionTerms
 from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.waiters import Waiter
 
 
 class Search:

@@ -57,8 +57,8 @@ class PreemptionService:
             try:
                 await self._patch_status(pod, disruption.nomination(uid, node))
             except RequestFailed as error:
-                log.warning("cannot write the nominee of pod %s: %s", _ref(pod), error, extra={"pod": str(_ref(pod))})
-                if not (_is_in_doubt(error) or (isinstance(error, ApiError) and error.status in (409, 429))):
+                log.warning("cannot write the nominee of pod %s: %s", pod, error, extra={"pod": str(pod)})
+                if isinstance(error, ApiError) and not (error.may_pass or isinstance(error, Conflict)):
                     return True
                 self._preemptor.nominations.setdefault(uid, node)
                 self._has_news.set()
@@ -85,8 +85,8 @@ class PreemptionService:
             return
         self._metrics.preemption_refusals.inc()
         pod, refusal = next(iter(refusals.items()))
-        text = f"pod {_ref(pod)} cannot be evicted for {preemption.title}: {refusal}"
-        log.warning("%s", text, extra={"pod": str(_ref(pod))})
+        text = f"pod {pod} cannot be evicted for {preemption.title}: {refusal}"
+        log.warning("%s", text, extra={"pod": str(pod)})
         if heir := next(filter(None, map(preemptor.occupant, preemption.promise.nominees)), None):
             self._events.record(_ref(heir), "PreemptionRefused", text, warning=True)
         preemptor.abandon(preemption, left, refusals)
@@ -116,14 +116,14 @@ class PreemptionService:
     async def _tell_victim(self, pod: Occupant, why: str) -> None:
         """The eviction has set DisruptionTarget already, so this only names the cause."""
         self._metrics.preempted.inc()
-        log.info("evicted pod %s: %s", _ref(pod), why, extra={"pod": str(_ref(pod))})
+        log.info("evicted pod %s: %s", pod, why, extra={"pod": str(pod)})
         self._events.record(_ref(pod), "Preempted", why, warning=True)
         patch = writes.disruption_patch(pod.uid, disruption.PREEMPTED, why, self._client.clock.now())
         try:
             async with self._slots:
                 await self._patch_status(pod, patch)
         except RequestFailed as error:
-            log.debug("cannot name the preemptor of pod %s: %s", _ref(pod), error)
+            log.debug("cannot name the preemptor of pod %s: %s", pod, error)
 
     async def _patch_status(self, pod: Occupant, patch: writes.Body) -> None:
         await self._client.patch(

@@ -12,33 +12,11 @@ from moorage.gangs.reservations import key_of
 from moorage.model.gangs import State
 from moorage.model.occupants import Claimant, Occupant
 from moorage.model.requests import Booking
-from moorage.placement.holds import Heir
 from moorage.placement.quotas import usage_of
 from moorage.scheduler.state.cluster import Cluster
-from moorage.scheduler.state.pending import PendingPod
+from moorage.scheduler.state.waiters import Waiter, heir_of
 
 STUCK_SECONDS = 120  # A pod that is still there this long after its grace period is no longer waited for.
-
-Waiter = PendingPod | Gang
-
-
-def heir_of(waiter: Waiter) -> Heir:
-    return waiter.key if isinstance(waiter, Gang) else waiter.ref.uid
-
-
-def title_of(waiter: Waiter) -> str:
-    return waiter.title if isinstance(waiter, Gang) else f"pod {waiter.ref}"
-
-
-def claimant_of(waiter: Waiter) -> Claimant:
-    account = waiter.account_of(waiter.wishes[-1][0]) if isinstance(waiter, Gang) else waiter.account
-    return Claimant(waiter.priority, account)
-
-
-def may_preempt(cluster: Cluster, waiter: Waiter) -> bool:
-    """By its `preemptionPolicy`. One pod's Never holds for its whole gang."""
-    uids = waiter.members if isinstance(waiter, Gang) else [waiter.ref.uid]
-    return all(pod.preempts for uid in uids if (pod := cluster.occupants.by_uid.get(uid)))
 
 
 @dataclass(frozen=True, slots=True)

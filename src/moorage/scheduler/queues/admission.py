@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorage.dialects import writes
 from moorage.dialects.queues import QUEUE_UNAVAILABLE
 from moorage.dialects.writes import Waiting
-from moorage.gangs.gang import Gang, Order
+from moorage.gangs.gang import Order
 from moorage.model.requests import Booking, Request
 from moorage.placement.quotas import Excess, barring, narrowed_for, usage_of
 from moorage.queues.turns import Rank
@@ -17,6 +17,7 @@ from moorage.scheduler.queues.rationing import Rationing, over_quota
 from moorage.scheduler.queues.wiring import connect, waiting_pods, wish_for
 from moorage.scheduler.state.cluster import Cluster
 from moorage.scheduler.state.pending import PendingPod
+from moorage.scheduler.state.waiters import Waiter
 
 
 class Admission:
@@ -45,12 +46,12 @@ class Admission:
         """False only if no work waits for a queue's limit. Quick."""
         return bool(self._queues.demand.wishes and self._queues.books.tree.limited)
 
-    def limited(self) -> list[Sequence[PendingPod | Gang]]:
+    def limited(self) -> list[Sequence[Waiter]]:
         """The work that a limit keeps from some model, in runs of equals. The queue with most right comes first."""
         names = self._queues.books.tree.limited
         parked = (line for line in self._lines.parked.values() if line.request != line.first().need)
         lines = [line for line in (*self.rationing.lines(), *parked) if self._queue_of(line) in names]
-        runs: list[tuple[tuple[Rank, Order], Sequence[PendingPod | Gang]]] = [
+        runs: list[tuple[tuple[Rank, Order], Sequence[Waiter]]] = [
             (
                 (self._queues.rank(self._queue_of(line), line.request), line.first().order),
                 [line.pods[order] for order in sorted(line.pods)],

@@ -22,10 +22,10 @@ from moorage.placement.steps import Steps
 from moorage.planning.planner import Planner
 from moorage.scheduler.deciding.remedy import Remedy
 from moorage.scheduler.preemption.preemptor import Preemptor
-from moorage.scheduler.preemption.promises import requests_of
-from moorage.scheduler.preemption.terms import PreemptionTerms, Waiter, claimant_of, heir_of, may_preempt
+from moorage.scheduler.preemption.terms import PreemptionTerms
 from moorage.scheduler.queues.admission import Admission
 from moorage.scheduler.state.cluster import Cluster
+from moorage.scheduler.state.waiters import Waiter, claimant_of, heir_of, may_preempt, requests_of
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """Introduces a cluster's waiting work and gangs to its queues."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from moorage.model.requests import Request
 from moorage.queues.demand import Wish
@@ -25,9 +25,15 @@ def survey(cluster: Cluster) -> None:
         connect(cluster)
         cluster.keeper.tidy()
         cluster.keeper.queues_changed()
-        for pod in waiting_pods(cluster):
-            if isinstance(pod.need, Request) and not cluster.ledger.quotas.least_excess(pod.account, pod.need):
-                cluster.queues.demand.set(pod.ref.uid, wish_for(pod, pod.need))
+        for uid, wish in wishes(cluster):
+            cluster.queues.demand.set(uid, wish)
+
+
+def wishes(cluster: Cluster) -> Iterator[tuple[str, Wish]]:
+    """By uid, for each waiting pod outside any gang that no ResourceQuota holds back."""
+    for pod in waiting_pods(cluster):
+        if isinstance(pod.need, Request) and not cluster.ledger.quotas.least_excess(pod.account, pod.need):
+            yield pod.ref.uid, wish_for(pod, pod.need)
 
 
 def waiting_pods(cluster: Cluster) -> list[PendingPod]:

@@ -24,6 +24,10 @@ def as_written(cluster: Cluster, uids: Iterable[str]) -> str:
     return next((pod.shown.message for pod in pods if pod.shown and pod.shown.message.startswith(HEADLINE)), "")
 
 
+def where_of(nodes: Collection[str]) -> str:
+    """As in "node a" and "3 nodes"."""
+    return f"node {min(nodes)}" if len(nodes) == 1 else f"{len(nodes):,} nodes"
+
+
 def _message(nodes: Collection[str]) -> str:
-    where = f"node {min(nodes)}" if len(nodes) == 1 else f"{len(nodes):,} nodes"
-    return f"{HEADLINE}: room is held for it on {where}."
+    return f"{HEADLINE}: room is held for it on {where_of(nodes)}."

@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from moorage.model.queues import WHOLE
-from moorage.scheduler.queues.wiring import survey
 from moorage.scheduler.state.cluster import Cluster
 
 
@@ -30,7 +29,6 @@ class QueueView(Struct, frozen=True, kw_only=True):
 
 def views(cluster: Cluster) -> list[QueueView]:
     """Each queue before its children, and last the work in none, if there is any."""
-    survey(cluster)
     rows = []
     for name, status in cluster.queues.statuses().items():
         tree = cluster.queues.books.tree
