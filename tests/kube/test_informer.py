@@ -9,6 +9,7 @@ import pytest
 
 from moorage.kube import client as client_module
 from moorage.kube import informer as informer_module
+from moorage.kube.decoding import Page
 from tests.kube.helpers import WIDGETS, Mirror, Widget, running, simulated, widget
 from tests.support.fake_api import FakeApi
 
@@ -330,3 +331,60 @@ async def test_an_urgent_object_that_the_watch_missed_does_not_wait_for_its_page
     await world.until(lambda: mirror.calls[3:] == ["change z"], within=1)
     await world.clock.sleep(60)
     assert mirror.calls[3:] == ["change z", "change y"]
+
+
+@simulated
+async def test_an_urgent_object_must_match_the_other_selectors_too(world, monkeypatch):
+    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+    for name in "abc":
+        world.api.put(WIDGETS, widget(name, labels={"tier": "x"}))
+    mirror = await Mirror(world.client, label_selector="tier=x", urgent="metadata.name=z").start()
+    world.wire.answer(429, retry_after="10", path="continue=")
+    world.wire.hold()
+    fill(world, "z")
+    world.api.expire_history()
+    world.wire.release()
+    await world.clock.sleep(60)
+    assert world.times("NotOlderThan")
+    assert mirror.calls[3:] == []
+
+
+@pytest.mark.parametrize("seed", range(20))
+@simulated
+async def test_versions_only_rise_through_relists_that_fail_or_are_cancelled(world, seed, monkeypatch):
+    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+    chance, api, wire = random.Random(seed), world.api, world.wire
+    wire.latency = 0.05
+    caches, told, versions, gone = [], {}, {}, []
+
+    def stale_glimpse(since, **_):
+        cache = chance.choice([objects for version, objects in caches if version >= int(since)] or [[]])
+        return asyncio.sleep(chance.random() / 5, Page(msgspec.convert(cache, list[Widget]), since, ""))
+
+    def on_change(obj):
+        versions.setdefault(obj.metadata.name, []).append(int(obj.metadata.resource_version))
+        told[obj.metadata.uid] = obj
+
+    api.on_commit.append(lambda: caches.append((api._version, api.all(WIDGETS))))
+    world.client.glimpse = lambda _resource, **options: stale_glimpse(**options)
+    options = {"on_change": on_change, "on_delete": lambda ref: gone.append(told.pop(ref.uid))}
+    mirror = await Mirror(world.client, urgent="size=1", **options).start()
+    faults = [wire.hold, wire.release, wire.release, api.expire_history, lambda: wire.lose_request(path="continue=")]
+    for _ in range(200):
+        name = chance.choice("abcdefghijkl")
+        if api.get(WIDGETS, name) and chance.random() < 0.4:
+            api.remove(WIDGETS, name)
+        else:
+            api.put(WIDGETS, widget(name, chance.randrange(100)))
+        if chance.random() < 0.3:
+            chance.choice(faults)()
+        if chance.random() < 0.03:
+            mirror.task.cancel()
+            await asyncio.wait([mirror.task])
+            await mirror.start()
+        await world.clock.sleep(chance.choice([0, 0.03, 0.1, 0.5]))
+    wire.heal()
+    truth = {obj["metadata"]["uid"]: msgspec.convert(obj, Widget) for obj in api.all(WIDGETS)}
+    await world.until(lambda: told == truth)
+    assert versions == {name: sorted(set(seen)) for name, seen in versions.items()}
+    assert len(gone) == len({obj.metadata.uid for obj in gone})

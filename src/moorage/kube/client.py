@@ -128,11 +128,18 @@ class Client:
             path = f"{first}&{urlencode({'continue': page.continue_token})}"
 
     async def glimpse(
-        self, resource: Resource, *, type: type[T], since: str, field_selector: str, namespace: str | None = None
+        self,
+        resource: Resource,
+        *,
+        type: type[T],
+        since: str,
+        namespace: str | None = None,
+        label_selector: str = "",
+        field_selector: str = "",
     ) -> Page[T]:
         """One page from the server's cache, which selects quickly. It may be stale, but not older than `since`."""
         options = {"resourceVersion": since, "resourceVersionMatch": "NotOlderThan", "limit": PAGE_SIZE}
-        path = _query(resource.path(namespace), "", field_selector, **options)
+        path = _query(resource.path(namespace), label_selector, field_selector, **options)
         return decoding.reader_for(type).page(await self._send(HttpRequest("GET", path)))
 
     async def present_version(self, resource: Resource, *, namespace: str | None = None) -> str:

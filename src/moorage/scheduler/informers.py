@@ -63,7 +63,7 @@ class CoreInformers:
             on_delete=self._remove_pod,
             on_unreadable=self._unreadable_pod,
             field_selector=NOT_FAILED,
-            urgent=f"{NOT_FAILED},spec.nodeName=",
+            urgent="spec.nodeName=",
         )
 
     @property

@@ -3,8 +3,8 @@
 from moorage.gangs.keeper import Keeper
 from moorage.gangs.pod_gangs import PodGangs
 from moorage.gangs.reservations import Reservations
-from moorage.kube.informer import Informer
 from moorage.kube.lease import LeaderElector
+from moorage.kube.listing import Listing
 from moorage.placement.quotas import Quotas
 from moorage.queues.limits import Limits
 from moorage.scheduler.binding.binder import Binder
@@ -62,7 +62,7 @@ BUGS = {
     "lock-names-the-uid": Bug(
         "lock-leaked", NodeLocks.acquire, "write_lock(pod.namespace, pod.name,", "write_lock(pod.namespace, pod.uid,"
     ),
-    "relist-misses-deletions": Bug("booking-leaked", Informer._list, "self._forget(key)", "pass"),
+    "relist-misses-deletions": Bug("booking-leaked", Listing.forget_the_rest, "self._known.forget(key)", "pass"),
     "ended-init-containers-stay-booked": Bug("ledger-differs", Cluster._rebook, "if old != booking:", "if not old:"),
     "occupant-not-forgotten": Bug("left-behind", Cluster._drop, "self.occupants.forget(uid)", "pass"),
     "condition-written-for-ever": Bug(
