@@ -6,8 +6,6 @@ from moorage.model.devices import DeviceSelector, Role, Share
 from moorage.model.gangs import Topology
 from moorage.model.nodes import Node
 from moorage.model.requests import DeviceKey, DevicePolicy, Policy, Request
-from moorage.placement.fit import device_misses
-from moorage.placement.misses import Cause
 from moorage.placement.preferences import node_score
 from moorage.placement.steps import finish
 from moorage.planning.planner import Planner, Problem
@@ -129,8 +127,6 @@ def test_devices_bound_to_one_numa_node():
     assert ids(put(engine_of(card("A"), card("B", numa=1), card("C", numa=1)), wish)) == "BC"
     engine = engine_of(card("A"), card("B", numa=1), card("C", numa=1, healthy=False))
     assert refusal(engine, wish) == "n has no 2 free GPUs known to share a NUMA node"
-    causes = [miss and miss.cause for miss in device_misses(engine.ledger.nodes["n"], wish)]
-    assert causes == [None, Cause.NUMA, Cause.UNHEALTHY]
 
 
 @pytest.mark.parametrize(("count", "expected"), [(2, "AB"), (1, "C")])

@@ -127,12 +127,11 @@ def test_an_overlapped_reservation_is_unsound_and_no_fault_of_the_device():
 
 
 def test_a_saved_seat_gets_free_partitions_or_else_valid_ones():
-    engine, account = engine_of(card("A", **MIG), held=[cut("1g", 0, 1)]), Account("team")
+    engine = engine_of(card("A", **MIG), held=[cut("1g", 0, 1)])
     book, request = engine.ledger.nodes["n"], Request(asks=(ask(6000, count=2, family="f"),))
     indexes = device_indexes(book, engine.choose(request))
-    booking = booking_on(book, request, indexes, account)
+    booking = booking_on(book, request, indexes)
     assert (places(shares_of(booking)), booking.grants[0].family) == ([("2g", 2), ("2g", 4)], "f")
-    assert booking.account == account
     engine.book("own pod", booking)
     assert places(shares_of(booking_on(book, request, indexes))) == [("2g", 0), ("2g", 2)]
     assert booking_on(book, Request(asks=(ask(40500),)), indexes) is None

@@ -96,6 +96,11 @@ def test_a_replacement_joins_its_slice_and_otherwise_its_neighbours():
         ),
         "too few racks": (f"{RACK}=STRICT_SPREAD", [1] * 4, "needs 4 racks, one for each member; the cluster has 3"),
         "one member is too large": (None, [9, 1], "needs room for 1 of its 2 members; the cluster has none"),
+        "no rack holds one": (
+            f"{RACK}=STRICT_PACK",
+            [9, 9],
+            "needs room for 2 members in one rack; no rack has room for even one",
+        ),
         "an unknown label": (f"{ZONE}=STRICT_PACK", [1], f"needs nodes with the label {ZONE}, and no node has it"),
     },
 )

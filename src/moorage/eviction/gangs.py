@@ -56,8 +56,7 @@ def seat_all(ledger: Ledger, node: str, requests: Sequence[Request], going: Coll
     for position, request in enumerate(requests):
         if (place := fit(draft, request, tightest)) is None:
             return None
-        draft.bookings[f"seated {position}"] = place
-        draft.apply(place, 1)
+        draft.add(f"seated {position}", place)
         places.append(place)
     return places
 

@@ -16,10 +16,7 @@ from moorage.placement.ledger import Ledger
 def possible_rows(ledger: Ledger, request: Request) -> NDArray[np.bool_]:
     """By row: whether the node's rules and size could take the request if it were empty."""
     table = ledger.table
-    possible = ledger.could_admit(request) & (table.build_ids > 0)
-    for name, amount in request.resources:
-        column = table.column(name)
-        possible &= False if column is None else table.allocatable[:, column] >= amount
+    possible = ledger.could_admit(request) & (table.build_ids > 0) & table.covers(request, table.allocatable)
     for ask in request.asks:
         suits = np.zeros(len(table.idle_builds) + 1, np.bool_)
         for number, build in table.idle_builds.items():

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from moorage.eviction.prospects import Prospect, possible_rows
 from moorage.eviction.terms import FREE, Cost, Terms
@@ -28,7 +27,7 @@ class Survey:
         self._terms = terms
         self._lowest_rank = lowest_rank
         rows = np.flatnonzero(possible_rows(ledger, request))
-        rows = rows[np.argsort(-_idle_devices(ledger)[rows], kind="stable")]
+        rows = rows[np.argsort(-ledger.table.idle_devices().round(3)[rows], kind="stable")]
         self._unseen = deque(ledger.rows[row].node.name for row in rows.tolist())
         self._possible = set(self._unseen)
         self._stale: dict[str, None] = {}
@@ -85,9 +84,3 @@ class Survey:
                 self._lowest.add(node)
         if found:
             self._found[node] = found
-
-
-def _idle_devices(ledger: Ledger) -> NDArray[np.float64]:
-    nodes, devices = ledger.table.arrays.nodes, ledger.table.arrays.devices
-    free = np.append(0, (devices["free_memory"] / np.maximum(devices["memory"], 1)).cumsum())
-    return np.asarray(free[nodes["first_device"] + nodes["device_count"]] - free[nodes["first_device"]]).round(3)

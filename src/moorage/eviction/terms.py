@@ -1,4 +1,4 @@
-"""Who may be made to leave, and at what cost. Preemption and defragmentation each have terms of their own."""
+"""Who may be made to leave, and at what cost."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -27,14 +27,18 @@ def total(costs: Iterable[Cost]) -> Cost:
     return Cost(max(ranks), sum(shares), sum(pods), sum(seconds))
 
 
-def share_of(book: NodeBook, booking: Booking) -> int:
-    """Each device counts by the larger of its memory and its cores."""
-    share = float(sum(count for _, count in booking.unnamed))
+def bulk_of(book: NodeBook, booking: Booking) -> float:
+    """In devices, each of which counts by the larger of its memory and its cores."""
+    bulk = float(sum(count for _, count in booking.unnamed))
     for id, load in peak_loads(booking.grants).items():
         if used := book.device_named(id):
             device = used.device
-            share += 1 if load.sole_tenants else max(load.memory_mib / device.memory_mib, load.cores / device.cores)
-    return round(WHOLE_SHARE * share)
+            bulk += 1 if load.sole_tenants else max(load.memory_mib / device.memory_mib, load.cores / device.cores)
+    return bulk
+
+
+def share_of(book: NodeBook, booking: Booking) -> int:
+    return round(WHOLE_SHARE * bulk_of(book, booking))
 
 
 class Loss(NamedTuple):

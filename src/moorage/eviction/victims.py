@@ -39,10 +39,9 @@ class Sketch:
         """Good until the next call."""
         draft, out = self._draft, {key for key in self._bookings if key in keys}
         for key in out - self._out:
-            draft.apply(draft.bookings.pop(key), -1)
+            draft.remove(key)
         for key in self._out - out:
-            draft.bookings[key] = self._bookings[key]
-            draft.apply(self._bookings[key], 1)
+            draft.add(key, self._bookings[key])
         self._out = out
         return draft
 

@@ -98,8 +98,7 @@ class Claim:
                 return float("inf")
             draft = self._ledger.nodes[node].draft()
             for key, booking in claimed:
-                draft.bookings[key] = booking
-                draft.apply(booking, 1)
+                draft.add(key, booking)
             debt += sum(max(used.share_taken - 1, 0) for used in draft.devices)
             debt += sum(
                 -free / max(draft.node.allocatable.get(name, 0), 1) for name, free in draft.free.items() if free < 0
@@ -180,12 +179,11 @@ class _Emptied:
 
     def _toward_idle(self, problem: Problem) -> Leaning:
         arrays, (own_rows, real_rows) = self._real.table.arrays, self._rows
-        nodes, devices = arrays.nodes[real_rows], arrays.devices
+        nodes = arrays.nodes[real_rows]
         idle = arrays.free[real_rows, CPU_COLUMN] / np.maximum(nodes["cpu"], 1)
         if any(request.asks for request in problem.wanted.values()):
-            free = np.append(0, (devices["free_memory"] / np.maximum(devices["memory"], 1)).cumsum())
-            first, count = nodes["first_device"], nodes["device_count"]
-            idle = 0.99 * (free[first + count] - free[first]) / np.maximum(count, 1) + 0.01 * idle
+            free = self._real.table.idle_devices()[real_rows]
+            idle = 0.99 * free / np.maximum(nodes["device_count"], 1) + 0.01 * idle
         appeal = np.zeros(len(self.ledger.table.arrays.nodes))
         appeal[own_rows] = idle**4  # So that one idle node outweighs several that are half used.
         return Leaning(appeal, self._least_used_devices)

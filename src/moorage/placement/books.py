@@ -133,6 +133,14 @@ class NodeBook:
                 self._review_fault(used)
         return touched
 
+    def add(self, key: str, booking: Booking) -> None:
+        """Only for a draft, like `remove`: the ledger changes its own books."""
+        self.bookings[key] = booking
+        self.apply(booking, 1)
+
+    def remove(self, key: str) -> None:
+        self.apply(self.bookings.pop(key), -1)
+
     def unlisted_in(self, booking: Booking) -> list[str]:
         """The devices that a booking names and the node does not list."""
         return [share.device for grant in booking.grants for share in grant.shares if share.device not in self._by_id]

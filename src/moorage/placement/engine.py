@@ -1,4 +1,4 @@
-"""Chooses a node and devices for each request. The scheduler, `why` and `replay` all decide through this class."""
+"""Chooses a node and devices for each request. The scheduler and `replay` both decide through this class."""
 
 from collections.abc import Iterable
 

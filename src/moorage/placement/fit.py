@@ -1,14 +1,12 @@
 """Whether a request fits one node, and on which devices. Exact, and the last word on both."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from moorage.model.devices import Ask, Grant, Kind, Role, Share
 from moorage.model.nodes import Node
-from moorage.model.quotas import Account
 from moorage.model.requests import Booking, Request
 from moorage.model.wiring import Wiring
 from moorage.placement import counting, dead_ends, links
@@ -69,9 +67,7 @@ def might_serve(book: NodeBook, asks: Sequence[Ask]) -> bool:
     return not (any(_ask_miss(book, ask) for ask in asks) or _too_many(book, asks))
 
 
-def booking_on(
-    book: NodeBook, request: Request, indexes: Sequence[int], account: Account | None = None
-) -> Booking | None:
+def booking_on(book: NodeBook, request: Request, indexes: Sequence[int]) -> Booking | None:
     """The booking that `device_indexes` described, room or no room. None if the node lacks those devices.
 
     Partitions are not described, so they are chosen afresh: where they are free, if they are anywhere.
@@ -86,7 +82,7 @@ def booking_on(
         if len(chosen[position]) < ask.count:
             return None
     picks = _cut_afresh(request.asks, chosen)
-    return None if picks is None else replace(_booking(book, request, picks), account=account)
+    return None if picks is None else _booking(book, request, picks)
 
 
 def device_indexes(book: NodeBook, booking: Booking) -> tuple[int, ...]:
@@ -105,19 +101,6 @@ def misses(book: NodeBook, request: Request, effort: Effort | None = None) -> li
         picks = _search(book, request.asks, tightest, effort)
         miss = picks if isinstance(picks, Miss) else None
     return ([miss] if miss else []) + list(_node_misses(book, request))
-
-
-def device_misses(book: NodeBook, ask: Ask) -> list[Miss | None]:
-    """Each device's first failed test for one ask, by position. Of those that pass, only one NUMA node's may count."""
-    verdicts = [device_miss(book, used, ask, NO_LOAD) for used in book.devices]
-    if not ask.one_numa or all(verdicts):
-        return verdicts
-    by_numa = Counter(used.device.numa for used, miss in zip(book.devices, verdicts, strict=True) if not miss)
-    best = max(by_numa, key=by_numa.__getitem__)
-    return [
-        miss or (None if used.device.numa == best else Miss(Cause.NUMA, 1, 1))
-        for used, miss in zip(book.devices, verdicts, strict=True)
-    ]
 
 
 def _search(book: NodeBook, asks: tuple[Ask, ...], prefer: Preference, effort: Effort | None) -> Picks | Miss:

@@ -30,8 +30,7 @@ def is_sound(book: NodeBook, booking: Booking, *, new: bool = False) -> bool:
 def would_be_sound(book: NodeBook, booking: Booking) -> bool:
     """The same for a booking that the node does not have yet. Claims do not count."""
     draft = book.draft(lambda _key, other: not other.claim)
-    draft.bookings[""] = booking
-    draft.apply(booking, 1)
+    draft.add("", booking)
     return is_sound(draft, booking, new=True)
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from moorage.model.devices import Ask, Device, Kind
 from moorage.model.nodes import CPU, MEMORY, Node
 from moorage.model.partitions import Partitioning
+from moorage.model.requests import Request
 from moorage.placement.books import DeviceBook, NodeBook
 from moorage.placement.serving import is_cut_up
 from moorage.placement.sizes import Size, size_of
@@ -124,6 +125,23 @@ class Table:
     def column(self, resource: str) -> int | None:
         """None for a resource that no node has ever offered."""
         return self._columns.get(resource)
+
+    def covers(self, request: Request, amounts: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """By row: whether `amounts`, which has this table's columns, are enough for the request's resources."""
+        covered = np.ones(len(amounts), np.bool_)
+        for name, amount in request.resources:
+            column = self.column(name)
+            covered &= False if column is None else amounts[:, column] >= amount
+        return covered
+
+    def idle_devices(self) -> NDArray[np.float64]:
+        """By row: the free parts of its devices' memory, added up."""
+        nodes, devices = self.arrays.nodes, self.arrays.devices
+        free = np.append(0, (devices["free_memory"] / np.maximum(devices["memory"], 1)).cumsum())
+        return np.asarray(free[nodes["first_device"] + nodes["device_count"]] - free[nodes["first_device"]])
+
+    def rows_but(self, rows: Iterable[int]) -> NDArray[np.intp]:
+        return np.delete(np.arange(len(self.arrays.nodes)), list(rows))
 
     def take_row(self) -> int:
         if self._spare_rows:

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from moorage.model.gangs import Strategy
+from moorage.model.wording import counted
 from moorage.placement.ledger import Ledger
 from moorage.planning.layout import Layout
 from moorage.planning.needs import Needs
@@ -38,7 +39,7 @@ def describe(ledger: Ledger, layout: Layout, needs: Needs, noun: str, *, repairi
     terms = _other_terms(layout)
     short = [bound for bound in needs.bounds if bound.by_level[pinned][best] < bound.members]
     if limit or not short:
-        wish = f"needs room for {_counted(len(needs.wanted), more + noun)}{where}{terms}"
+        wish = f"needs room for {counted(len(needs.wanted), more + noun)}{where}{terms}"
         if limit:
             return Shortfall(f"{wish}; the search found none within its limit of {limit:,} placements", limited=True)
         return Shortfall(
@@ -49,15 +50,14 @@ def describe(ledger: Ledger, layout: Layout, needs: Needs, noun: str, *, repairi
     part = f" of its {len(needs.wanted):,}" if bound.members < len(needs.wanted) else ""
     apart = next((level for level, rule in enumerate(layout.rules) if rule.exclusive and not rule.unit), None)
     if apart is not None and not part and has == np.count_nonzero(bound.by_level[apart][_within(layout, apart, best)]):
-        wish = _counted(bound.members, more + levels[apart].noun)
+        wish = counted(bound.members, more + levels[apart].noun)
         return Shortfall(f"needs {wish}{where}, one for each {noun}; {subject} has {has:,}")
     inside = _within(layout, len(levels) - 1, best)
     if has and not part and not layout.sliced and pinned + 1 < len(levels) and bound.by_level[-2][inside].max() == 1:
-        return Shortfall(f"needs {_counted(bound.members, more + 'node')}{where}{terms}; {subject} has {has:,}")
-    wish = f"{bound.members:,}{part} {more}{noun}s" if part else _counted(bound.members, more + noun)
+        return Shortfall(f"needs {counted(bound.members, more + 'node')}{where}{terms}; {subject} has {has:,}")
+    wish = f"{bound.members:,}{part} {more}{noun}s" if part else counted(bound.members, more + noun)
     if not has and not repairing and pinned >= 0 and not bound.by_level[pinned].any():
-        subject = f"no {levels[pinned].noun}"
-        return Shortfall(f"needs room for {wish}{where}{terms}; {subject} has any")
+        return Shortfall(f"needs room for {wish}{where}{terms}; no {levels[pinned].noun} has room for even one")
     return Shortfall(f"needs room for {wish}{where}{terms}; {subject} has " + (f"room for {has:,}" if has else "none"))
 
 
@@ -92,7 +92,3 @@ def _other_terms(layout: Layout) -> str:
         elif level.strategy is Strategy.STRICT_PACK and position > layout.pinned_level:
             terms += f", with one {level.noun} in each {layout.topology.levels[position - 1].noun}"
     return terms
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
+from moorage.eviction.terms import bulk_of
 from moorage.model.devices import Ask
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import DeviceBook, Load, NodeBook, peak_loads
@@ -38,13 +39,13 @@ def clear(book: NodeBook, request: Request, may_leave: Collection[str]) -> Clear
 
     if (booking := fit(draft, request, fewest_leavers)) is None:
         return None
-    add(draft, _NEWCOMER, booking)
+    draft.add(_NEWCOMER, booking)
     leavers = []
     # Small pods get the first chance to stay, since one large one frees as much as several of them.
     for key in sorted(may_leave, key=lambda key: (bulk_of(book, book.bookings[key]), book.bookings[key].resources)):
-        add(draft, key, book.bookings[key])
+        draft.add(key, book.bookings[key])
         if not is_sound(draft, booking, new=True):
-            remove(draft, key)
+            draft.remove(key)
             leavers.append(key)
     return Clearing(booking, tuple(leavers), sum(bulk_of(book, book.bookings[key]) for key in leavers))
 
@@ -52,23 +53,5 @@ def clear(book: NodeBook, request: Request, may_leave: Collection[str]) -> Clear
 def has_room(book: NodeBook, booking: Booking, without: str = "") -> bool:
     """Unlike `would_be_sound`, this counts room that is kept for others as taken."""
     draft = book.draft(lambda key, _booking: key != without)
-    add(draft, _NEWCOMER, booking)
+    draft.add(_NEWCOMER, booking)
     return is_sound(draft, booking, new=True)
-
-
-def bulk_of(book: NodeBook, booking: Booking) -> float:
-    bulk = float(sum(count for _, count in booking.unnamed))
-    for id, load in peak_loads(booking.grants).items():
-        if used := book.device_named(id):
-            device = used.device
-            bulk += 1 if load.sole_tenants else max(load.memory_mib / device.memory_mib, load.cores / device.cores)
-    return bulk
-
-
-def add(draft: NodeBook, key: str, booking: Booking) -> None:
-    draft.bookings[key] = booking
-    draft.apply(booking, 1)
-
-
-def remove(draft: NodeBook, key: str) -> None:
-    draft.apply(draft.bookings.pop(key), -1)

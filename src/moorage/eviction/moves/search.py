@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from moorage.eviction.moves.clearing import Clearing, add, clear, remove
+from moorage.eviction.moves.clearing import Clearing, clear
 from moorage.eviction.moves.survey import Survey
 from moorage.eviction.moves.trial import Failure, Moves, Traveller, Want, try_moves
 from moorage.model.gangs import NODE_LEVEL, Strategy
@@ -129,8 +129,8 @@ class MoveSearch:
                     break
                 book = changed[node] = changed.get(node) or ledger.nodes[node].draft()
                 for key in book.bookings.keys() & chosen.leavers:
-                    remove(book, key)
-                add(book, f"member {len(draft)}", chosen.booking)
+                    book.remove(key)
+                book.add(f"member {len(draft)}", chosen.booking)
                 taken |= {_domain_of(book, keys) for keys in apart}
                 if again := self._clear(book, request):
                     options[node] = again
@@ -218,7 +218,7 @@ class MoveSearch:
 
     def _pin(self, pod: Occupant, why: str) -> None:
         self._pinned.add(pod.uid)
-        self._failure = Failure(why.format(f"{pod.namespace}/{pod.name}"), pod)
+        self._failure = Failure(why.format(pod), pod)
 
     def _may_have_room(self, request: Request) -> bool:
         """Spares a trial. Only a pod with a share of a device can gain by moving within its node."""

@@ -60,10 +60,7 @@ class Survey:
         self._catch_up()
         table = self._ledger.table
         able: NDArray[np.bool_] = table.arrays.nodes["open"] & self._ledger.could_admit(request)
-        for name, amount in request.resources:
-            column = table.column(name)
-            able &= False if column is None else amounts[:, column] >= amount
-        return able
+        return able & table.covers(request, amounts)
 
     def _judge(self, ask: Ask) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.float64]]:
         """For each device: whether it would do if it were idle, whether it will now, and its free share."""

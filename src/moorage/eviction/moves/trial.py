@@ -98,10 +98,9 @@ def try_moves(
                     moves.append(Move(pod, request, sources[pod.uid], place))
                     break
             else:
-                title = f"pod {pod.namespace}/{pod.name}"
                 if excess:
-                    return Failure(f"the replacement of {title} would be {excess}", pod)
-                return Failure(f"there is no room for {title} to go to", pod)
+                    return Failure(f"the replacement of pod {pod} would be {excess}", pod)
+                return Failure(f"there is no room for pod {pod} to go to", pod)
     # The replacements may be placed first, and the newcomer's own rules may mind where they are.
     with ledger.without(sources), _booking(ledger) as book:
         for move in moves:

@@ -13,7 +13,7 @@ import heapq
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,6 +24,7 @@ from moorage.dialects.gang_objects import SEAT
 from moorage.dialects.handover import handover
 from moorage.dialects.writes import Waiting
 from moorage.gangs.gang import Gang, Key, Member
+from moorage.kube.decoding import Unreadable, reader_for
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import BUDGETS, DEFRAGS, GANGS, NODES, PODS, Ref
 from moorage.model.occupants import Occupant
@@ -41,7 +42,6 @@ from moorage.scheduler.defrag.plan import Effects as MoveEffects
 from moorage.scheduler.defrag.plan import Plan
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.state.pending import PendingPod, read_need
-from moorage.scheduler.views.snapshot import feed_stored
 
 _QUIET_SECONDS = 24 * 3600  # With no pod due to come or go, the scheduler has this long to do something.
 _INSTALLED = dict.fromkeys((str(GANGS), str(DEFRAGS)), ())  # Without them no plan is acted on.
@@ -96,7 +96,7 @@ class _Simulation(Outlet):
         )
         # Every cluster has the kinds of storage, so one that a file lacks has no objects, and is not forbidden.
         storage = {str(feed.resource): () for feed in cluster.storage.feeds()}
-        feed_stored([*self._decider.feeds(), *unreadable], {**_INSTALLED, **storage, **scenario.others})
+        _feed_stored([*self._decider.feeds(), *unreadable], {**_INSTALLED, **storage, **scenario.others})
         self._disruptions = Disruptions(scenario.others.get(str(BUDGETS), ()), cluster.occupants.budgets)
         self._decider.mover.effects = _Moves(self._decider.mover, self._writes, partial(self._evict, moved=True))
         self._decider.preemptor.on_news = partial(self._writes.append, self._preempt)
@@ -279,3 +279,16 @@ class _Simulation(Outlet):
 
 def _runs(pod: _Pod) -> bool:
     return pod.stay is not None and pod.stay.stopped == math.inf
+
+
+def _feed_stored(feeds: Iterable[Feed], stored: Mapping[str, Sequence[bytes | Unreadable]]) -> None:
+    """Tell each feed of its objects, which are JSON. A resource that is not in `stored` is not installed."""
+    for feed in feeds:
+        reader = reader_for(feed.type)
+        for raw in stored.get(str(feed.resource), ()):
+            item = raw if isinstance(raw, Unreadable) else reader.item(raw)
+            if isinstance(item, Unreadable):
+                feed.on_unreadable(item.ref, item.raw, item.error)
+            else:
+                feed.on_change(item)
+        feed.on_listed(str(feed.resource) in stored)

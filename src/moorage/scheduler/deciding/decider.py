@@ -21,10 +21,11 @@ from moorage.placement.labels import Mask
 from moorage.placement.steps import Steps
 from moorage.scheduler.deciding.finder import Finder
 from moorage.scheduler.deciding.lines import Line, Lines
-from moorage.scheduler.deciding.outlet import GangEffects, Outlet
+from moorage.scheduler.deciding.outlet import Outlet
 from moorage.scheduler.deciding.remedy import Remedy
 from moorage.scheduler.deciding.reserver import Reserver
 from moorage.scheduler.defrag.mover import Mover
+from moorage.scheduler.gangs.effects import GangEffects
 from moorage.scheduler.preemption.preemptor import Preemptor
 from moorage.scheduler.queues.admission import Admission
 from moorage.scheduler.queues.headroom import Headroom
@@ -248,4 +249,4 @@ class Decider(Listener):
     def _choose_unlocked(self, request: Request) -> Booking | None:
         ledger = self.engine.ledger
         stuck = [book.row for book in map(ledger.nodes.get, self._outlet.stuck_nodes()) if book]
-        return self.engine.choose(request, np.delete(np.arange(len(ledger.table.arrays.nodes)), stuck), Effort())
+        return self.engine.choose(request, ledger.table.rows_but(stuck), Effort())

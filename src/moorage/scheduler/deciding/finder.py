@@ -215,7 +215,7 @@ class Finder:
         self._unfinished.pop(line, None)
         effort, refused_unclaimed = Effort(), list[int]()
         if progress:
-            rows = np.delete(np.arange(len(self._engine.ledger.table.arrays.nodes)), list(progress.refused))
+            rows = self._engine.ledger.table.rows_but(progress.refused)
             booking = self._engine.choose(line.request, rows, effort)
         else:
             booking = self._engine.choose(line.request, None, effort)
@@ -247,7 +247,7 @@ class Finder:
             return None
         nodes = {node for heir in heirs for node in self._holds.by_heir[heir].nodes}
         if line.request.minds_others:  # A reservation may bar it from other nodes than its own.
-            rows = np.delete(np.arange(len(self._engine.ledger.table.arrays.nodes)), list(refused))
+            rows = self._engine.ledger.table.rows_but(refused)
         else:
             rows = self._rows(nodes | self._claim.nodes if claim else nodes, refused)
         with self._lifted(heirs, claim=claim):

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from moorage.dialects.disruption import seconds_of
-from moorage.eviction.moves.clearing import bulk_of, clear
+from moorage.eviction.moves.clearing import clear
 from moorage.eviction.moves.survey import PER_TENANT, Survey
+from moorage.eviction.terms import bulk_of
 from moorage.gangs.gang import Gang
 from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook

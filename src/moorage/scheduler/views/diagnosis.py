@@ -14,6 +14,7 @@ from moorage.kube.errors import NotFound
 from moorage.kube.resources import PODS
 from moorage.model.errors import NoSuchObject
 from moorage.model.gangs import State
+from moorage.model.wording import counted
 from moorage.placement.reasons import Reason, explain
 from moorage.placement.steps import finish
 from moorage.scheduler.advice import Advice
@@ -133,7 +134,7 @@ async def diagnose_gang(client: Client, namespace: str, name: str, settings: Set
     elif gang.verdict.obstacle:
         summary = f"{gang.verdict.message.rstrip('.')}."
     elif view.state is State.CREATED:
-        summary = f"is whole, on {len(view.nodes):,} node{'s' * (len(view.nodes) != 1)}."
+        summary = f"is whole, on {counted(len(view.nodes), 'node')}."
     else:
         summary = f"fits and {_AWAITS_ITS_TURN}"
     advice = what_would_help(snapshot, gang) if gang.problems and not held else ()

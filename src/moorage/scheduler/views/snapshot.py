@@ -1,6 +1,5 @@
 """The cluster as the scheduler would see it now, built from one list of each kind of object."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from moorage.dialects import objects
@@ -9,7 +8,6 @@ from moorage.dialects.instances.members import instance_name
 from moorage.dialects.instances.objects import Instance
 from moorage.gangs.gang import Gang, Key, Order
 from moorage.kube.client import Client
-from moorage.kube.decoding import Unreadable, reader_for
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import INSTANCES, NODES, PODS, Ref
 from moorage.model.errors import NoSuchObject
@@ -77,16 +75,3 @@ async def take_snapshot(client: Client, settings: Settings) -> Snapshot:
     for uid in list(cluster.occupants.nominated):
         nominees.follow(uid)
     return Snapshot(cluster, pods, running, instances, members)
-
-
-def feed_stored(feeds: Iterable[Feed], stored: Mapping[str, Sequence[bytes | Unreadable]]) -> None:
-    """Tell each feed of its objects, which are JSON. A resource that is not in `stored` is not installed."""
-    for feed in feeds:
-        reader = reader_for(feed.type)
-        for raw in stored.get(str(feed.resource), ()):
-            item = raw if isinstance(raw, Unreadable) else reader.item(raw)
-            if isinstance(item, Unreadable):
-                feed.on_unreadable(item.ref, item.raw, item.error)
-            else:
-                feed.on_change(item)
-        feed.on_listed(str(feed.resource) in stored)
