@@ -39,6 +39,8 @@ class Informer(Generic[T]):
     `on_change` or `on_unreadable` for each new version seen, then `on_delete` once when the object goes or stops
     matching, always before a successor of the same name appears. Versions can be skipped, never repeated.
 
+    Across names there is no order during a relist: news overtakes the pages, and missed deletions come last.
+
     With `optional`, a resource that is not installed or not permitted counts as empty until that changes.
     `on_listed` hears after each list whether it was there. `urgent` is a further field selector: new objects that
     it selects do not wait for their page of a long relist.
@@ -61,6 +63,7 @@ class Informer(Generic[T]):
         on_listed: Callable[[bool], None] = lambda _available: None,
     ) -> None:
         self.synced = asyncio.Event()  # Set once the first list has been delivered whole.
+        self.whole = asyncio.Event()  # Like `synced`, but clear again from the start of a relist until one succeeds.
         self.available = False  # Whether the latest list found the resource.
         self._client = client
         self._resource = resource
@@ -127,6 +130,7 @@ class Informer(Generic[T]):
 
     async def _list(self) -> bool:
         """Says whether it got an answer, if only that the resource is absent."""
+        self.whole.clear()
         listing = Listing(self._selection, self._known)
         try:
             await listing.deliver(overtake=self.synced.is_set(), lost_at=self._lost_at)
@@ -144,6 +148,7 @@ class Informer(Generic[T]):
         await listing.forget_the_rest()
         self._version = listing.version  # Last, so that a list which is cancelled is made again.
         self.synced.set()
+        self.whole.set()
         return True
 
     async def _watch(self) -> bool:

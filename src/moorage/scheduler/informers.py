@@ -70,6 +70,11 @@ class CoreInformers:
     def listed(self) -> bool:
         return self._nodes.synced.is_set() and self._pods.synced.is_set()
 
+    @property
+    def relisting(self) -> asyncio.Event | None:
+        """Set when that ends. Until then the books may show a new pod, and not the room freed before it came."""
+        return next((each.whole for each in (self._nodes, self._pods) if not each.whole.is_set()), None)
+
     async def stand_by(self, until: asyncio.Event) -> None:
         self._standing_by = True
         async with asyncio.TaskGroup() as tasks:

@@ -1,6 +1,7 @@
 """One replica of the scheduler: stands for election, and serves a term whenever it wins."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterator
 
 from prometheus_client import generate_latest
@@ -24,6 +25,8 @@ from moorage.scheduler.term import Term
 
 _HAMI_ROLE = "hami.io/scheduler-role"
 _HAMI_PODS = "app.kubernetes.io/component=hami-scheduler"
+# Replicas tend to catch up at the same moment, and the webhook, which needs no books, must outlast that.
+_CATCH_UP_GRACE_SECONDS = 120
 
 
 class Scheduler:
@@ -57,6 +60,7 @@ class Scheduler:
         self._term: Term | None = None  # The one that it serves, or stands by for.
         self._running: asyncio.Task[None] | None = None  # That term.
         self._started = False
+        self._ready_until = -math.inf
         self.metrics.registry.register(Gauges(self.current_term))
 
     def current_term(self) -> Term | None:
@@ -94,7 +98,10 @@ class Scheduler:
         """Empty if this replica leads, or could take over."""
         if not self._started or (self._warming and not self._warming.done()):
             return "starting"
-        if (term := self._term) and not (term.caught_up.is_set() if term.elected.is_set() else term.informers.listed):
+        term, now = self._term, self._client.clock.monotonic()
+        if term and (term.caught_up.is_set() if term.elected.is_set() else term.informers.listed):
+            self._ready_until = now + _CATCH_UP_GRACE_SECONDS
+        elif term and now >= self._ready_until:
             return "catching up with the cluster"
         try:
             await anext(self._client.pages(NODES, type=objects.Node, field_selector="metadata.name=-"))
