@@ -92,6 +92,7 @@ class Term(Outlet):
                 await asyncio.shield(warming)
             counts = {"nodes": len(self.engine.ledger.nodes), "pending": len(self.cluster.pending)}
             log.info("caught up with the cluster", extra=counts)
+            self.decider.preemptor.resume_gangs()
             self.caught_up.set()
             for service in self._services:
                 tasks.create_task(service.run())
@@ -167,7 +168,8 @@ class Term(Outlet):
         # A gang's member has its place, so it waits for a lock for as long as that takes.
         patient = self.cluster.roster.find(pod.ref.uid) is not None
         sending = self.dispatcher.send(pod, booking, partial(self._tell, pod), tenancy=tenancy, patient=patient)
-        self._tasks.create_task(self._bind(pod, booking, sending))
+        task = self._tasks.create_task(self._bind(pod, booking, sending))
+        task.add_done_callback(partial(self._drop_if_cancelled, pod.ref, sending))
 
     async def _decide_forever(self) -> None:
         clock, turn_began = self.client.clock, 0.0
@@ -192,6 +194,9 @@ class Term(Outlet):
         clock = self.client.clock
         while True:
             await self._no_other_decision()
+            if relist := self.informers.relisting:
+                await relist.wait()  # Nobody must be evicted for room that is free already.
+                continue
             if (due_at := self.decider.work_due_at()) > self.cluster.now():
                 await self._rest(self._has_work, due_at)
                 continue
@@ -234,5 +239,11 @@ class Term(Outlet):
         if self.cluster.is_waiting(pod):
             self.cluster.announce(pod)
 
+    def _drop_if_cancelled(self, pod: Ref, sending: Coroutine[Any, Any, Outcome], task: asyncio.Task[None]) -> None:
+        """A task that is cancelled before it starts runs no `finally`, and the term's end would wait for its bind."""
+        if task.cancelled():
+            sending.close()
+            self._binder.release(pod)
+
     def _binds_are_busy(self) -> bool:
-        return self._binder.in_flight >= MAX_IN_FLIGHT // 2
+        return len(self._binder.in_flight) >= MAX_IN_FLIGHT // 2

@@ -1,7 +1,15 @@
+import asyncio
+import gc
 import math
 
+import pytest
+
+from moorage.kube.client import Client
 from moorage.kube.resources import PODS
 from moorage.scheduler.binding.binder import LATEST_LANDING_SECONDS
+from moorage.scheduler.metrics.counters import Metrics
+from moorage.scheduler.settings import Settings
+from moorage.scheduler.term import Term
 from tests.support.manifests import node, pod
 from tests.support.tables import cases
 from tests.support.world import simulated
@@ -89,3 +97,26 @@ async def test_a_bind_in_doubt_says_so_and_frees_its_room_once_it_cannot_land(wo
     await world.pass_time(LATEST_LANDING_SECONDS - 10)  # The last 500 came up to 8 seconds before the change.
     assert world.placements() == {}
     assert await world.bound("second", within=20) == "n"
+
+
+@simulated
+async def test_a_term_that_fails_just_after_a_decision_leaves_no_bind_behind(world, recwarn):
+    async def fail():
+        raise LookupError
+
+    term = Term(Client(world.api.transport("a"), world.clock), Settings(), Metrics())
+    term.elected.set()
+    world.add(node("n"))
+    running = asyncio.create_task(term.run(None))
+    await term.caught_up.wait()
+    began = world.clock.monotonic()
+    # The failure comes in the turn of the event loop before the decision, so the bind's task never starts.
+    term.stirred = lambda stir=term.stirred: (term.spawn(fail()), stir())
+    world.add(pod("first", 1))
+    with pytest.raises(ExceptionGroup):
+        await running
+    assert (len(term.cluster.assumed), world.placements()) == (1, {})
+    took = world.clock.monotonic() - began
+    del running
+    gc.collect()
+    assert ([str(each.message) for each in recwarn], took) == ([], pytest.approx(0, abs=1))

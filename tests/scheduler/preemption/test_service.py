@@ -5,12 +5,14 @@ import math
 import pytest
 
 from moorage.kube.resources import BUDGETS, EVENTS, GANGS, NODES, PODS, Resource
-from tests.scheduler.extender.test_extender import ask_filter, foreign
 from tests.support.contest import budget
+from tests.support.extender import ask_filter, foreign
 from tests.support.gangs import IN_ONE_RACK, gang, group, in_state, nodes_of, rack, remove, tenant, terminating
 from tests.support.manifests import GPU, node, pod
+from tests.support.queues import LABEL, put, queue
 from tests.support.residents import running
 from tests.support.sandbox import wait_until
+from tests.support.tables import cases
 from tests.support.world import simulated
 
 PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", namespaced=False)
@@ -119,6 +121,67 @@ async def test_a_gang_replaces_a_gang_across_a_change_of_leader(world):
     remove(world, "low-1")
     await in_state(world, "new", "CREATED")
     assert set(nodes_of(world, "new").values()) == home
+
+
+@cases(
+    "rivals",
+    {
+        "an older pod": lambda: [pod("older", 1, priority=5, preemptionPolicy="Never")],
+        "an older gang that has become whole": lambda: gang("older", 2, 4, priority=5, preemptionPolicy="Never"),
+    },
+)
+@simulated
+async def test_a_new_leader_holds_a_gangs_room_before_it_places_anything(world, rivals):
+    early, *late = rivals()
+    world.add(node("m", 8), node("n", 8), running("a", "m", *range(8)), running("b", "n", *range(8)), early)
+    leader = await world.start()
+    await world.pass_time(5)
+    world.add(*gang("new", 2, priority=5))
+    await world.until(lambda: terminating(world) == ["a", "b"])
+    await leader.kill()
+    remove(world, "a")
+    world.add(*late)
+    await world.start("b")
+    await world.pass_time(20)
+    assert world.placements() == {"b": "n"}
+    assert {nominee(world.api, name) for name in ("new-0", "new-1")} == {"m", "n"}
+    remove(world, "b")
+    await in_state(world, "new", "CREATED")
+
+
+@simulated
+async def test_a_gang_keeps_its_room_when_a_new_leader_finds_that_its_queue_bars_a_model(world):
+    queued = {"labels": {LABEL: "team"}}
+    put(world, queue("team", limit=0, model="Z2"))
+    world.add(node("m", 8), node("n", 8), node("barred", 8, model="Z2"))
+    world.add(running("a", "m", *range(8), **queued), running("b", "n", *range(8), **queued))
+    world.add(*gang("new", 2, priority=5, **queued))
+    leader = await world.start()
+    await world.until(lambda: terminating(world) == ["a", "b"])
+    await leader.kill()
+    remove(world, "a")
+    world.add(pod("urgent", 1, priority=6, preemptionPolicy="Never", **queued))
+    await world.start("b")
+    await world.pass_time(20)
+    assert world.placements() == {"b": "n"}
+    remove(world, "b")
+    await in_state(world, "new", "CREATED")
+
+
+@simulated
+async def test_the_claim_of_an_older_gang_does_not_end_the_hold_of_its_equal(world):
+    early, late = gang("older", 2, 4, priority=5, preemptionPolicy="Never")
+    world.add(node("n", 8), running("a", "n", *range(4)), running("b", "n", *range(4, 8)), early)
+    await world.start()
+    await world.pass_time(5)
+    world.add(pod("new", 8, priority=5))
+    await world.until(lambda: terminating(world) == ["a", "b"])
+    remove(world, "a")
+    world.add(late)
+    await world.pass_time(20)
+    assert nominee(world.api, "new") == "n"
+    remove(world, "b")
+    assert await world.bound("new") == "n"
 
 
 @simulated

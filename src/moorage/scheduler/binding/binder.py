@@ -49,7 +49,7 @@ class Binder:
         self._client = client
         self._metrics = metrics
         self._is_assumed = is_assumed
-        self.in_flight = 0
+        self.in_flight: set[str] = set()  # By uid.
         self._vacancy = asyncio.Event()
 
     async def vacancy(self) -> None:
@@ -63,13 +63,18 @@ class Binder:
                 await self._until_fewer_than(1)
 
     async def _until_fewer_than(self, binds: int) -> None:
-        while self.in_flight >= binds:
+        while len(self.in_flight) >= binds:
             self._vacancy.clear()
             await self._vacancy.wait()
 
-    def reserve(self) -> None:
+    def reserve(self, pod: Ref) -> None:
         """Take a vacancy for a `bind` that is about to start."""
-        self.in_flight += 1
+        self.in_flight.add(pod.uid)
+
+    def release(self, pod: Ref) -> None:
+        """Give its vacancy back, if it has one."""
+        self.in_flight.discard(pod.uid)
+        self._vacancy.set()
 
     async def bind(self, pod: Ref, node: str, annotations: Mapping[str, str], tell: Callable[[str], None]) -> Outcome:
         """`tell` hears if the bind stays in doubt."""
@@ -78,8 +83,7 @@ class Binder:
         try:
             error = await self._send(pod, body)
         finally:
-            self.in_flight -= 1
-            self._vacancy.set()
+            self.release(pod)
         if error is None:
             self._metrics.bound.inc()
             self._metrics.bind_seconds.observe(self._client.clock.monotonic() - started)

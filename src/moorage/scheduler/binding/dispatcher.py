@@ -73,7 +73,7 @@ class Dispatcher:
             return _refuse(str(error))
         if papers.locks:
             return self._send_in_turn(pod, booking, tenancy, tell, patient=patient)
-        self._binder.reserve()
+        self._binder.reserve(pod.ref)
         return self._binder.bind(pod.ref, booking.node, papers.annotations, tell)
 
     def _papers(self, pod: PendingPod, booking: Booking, tenancy: str) -> Handover:
@@ -123,7 +123,7 @@ class Dispatcher:
             papers = self._papers(pod, booking, tenancy)  # A device may have closed during any wait.
         except InvalidInput as error:
             return Outcome(refusal=str(error))
-        self._binder.reserve()
+        self._binder.reserve(pod.ref)
         return await self._binder.bind(pod.ref, booking.node, papers.annotations, tell)
 
     @contextlib.contextmanager

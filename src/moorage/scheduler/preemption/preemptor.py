@@ -68,6 +68,13 @@ class Preemptor(Remedy):
         self._steps: Steps[None] | None = None
         cluster.occupants.on_nominated = self._nominee_changed
 
+    def resume_gangs(self) -> None:
+        """Before a new leader's first decision: until this, nothing keeps others from a nominated gang's room."""
+        self._cluster.keeper.tidy()
+        found = filter(None, map(self._cluster.roster.find, self._cluster.occupants.nominated))
+        for gang in sorted(dict.fromkeys(gang for gang, _ in found), key=lambda gang: gang.order):
+            self._resume_gang(gang)
+
     def occupant(self, uid: str) -> Occupant | None:
         """A pod that still waits for a node."""
         pod = self._cluster.pending.get(uid)
@@ -124,6 +131,8 @@ class Preemptor(Remedy):
         self._docket.file(line)
 
     def gang_stuck(self, gang: Gang) -> None:
+        if promise := self._promises.by_heir.get(gang.key):
+            self._promises.restate(promise)
         self._resume_gang(gang)
         self._docket.file(gang)
 

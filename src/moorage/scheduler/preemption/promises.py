@@ -73,6 +73,12 @@ class Promises:
             self.make(waiter, places)
         return bool(places)
 
+    def restate(self, promise: Promise) -> None:
+        """An attempt takes barred models out of a gang's requests. It keeps its nodes, if they will still do."""
+        requests = requests_of(promise.waiter)
+        if self.stands(promise) and requests != promise.requests and len(requests) == len(promise.requests):
+            self.resume(promise.waiter, [booking.node for booking in promise.hold.bookings.values()])
+
     def review(self, promise: Promise) -> bool:
         """Whether it can still come true. If it cannot, it is ended."""
         why = self._flaw(promise) if self.stands(promise) else "its hold has ended"

@@ -52,6 +52,9 @@ class PreemptionTerms(Terms):
         self._gang_tolls: dict[Gang, Cost | None] = {}
         claim, order = cluster.keeper.claim, (-self._claimant.priority, *waiter.order[1:])
         self._takes_claim = self._reclaims or claim.gang is waiter or claim.yields_to(order)
+        if claim.gang and cluster.holds.is_firm(heir := heir_of(waiter)):
+            # Its victims have been told to leave, so being ahead of it in line is no longer enough.
+            self._takes_claim |= not cluster.holds.yields_to(heir, claim.gang.priority)
 
     def toll(self, key: str) -> Cost | None:
         booking, pod = self._ledger.bookings.get(key), self._pods.get(key)
