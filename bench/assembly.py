@@ -20,9 +20,9 @@ from bench.suite import Sizes, Suite, announce
 from bench.workload import Job, pod_manifest
 from bench.writes import count_writes
 from moorage.dialects.instances import keys
-from moorage.dialects.instances.objects import API_VERSION, KIND, Instance, read_status
+from moorage.dialects.instances.objects import KIND, Instance, read_status
 from moorage.dialects.instances.routes import is_ready
-from moorage.dialects.objects import Pod
+from moorage.dialects.objects import API_VERSION, Pod
 from moorage.kube.client import connect
 from moorage.kube.resources import INSTANCES, PODS, Resource
 from moorage.model.errors import MoorageError

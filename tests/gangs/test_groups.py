@@ -131,14 +131,15 @@ async def test_removing_a_group_frees_its_room_and_deletes_its_pods(world, while
 
 @simulated
 async def test_a_group_ends_when_its_creator_stops_renewing_and_a_detached_one_does_not(world):
-    def renew(beat):
+    def renew():
         metadata = {"name": "creator", "labels": {CREATOR_LABEL: "creator"}}
-        world.api.put(LEASES, {"metadata": metadata, "spec": {"leaseDurationSeconds": 20, "renewTime": str(beat)}})
+        spec = {"leaseDurationSeconds": 20, "renewTime": world.clock.now().isoformat()}
+        world.api.put(LEASES, {"metadata": metadata, "spec": spec})
 
     await created(world, group("detached", {"CPU": 1}), node("n"))
     world.api.put(GANGS, group("mortal", {"CPU": 1}, lease="creator"))
-    for beat in range(10):
-        renew(beat)
+    for _ in range(10):
+        renew()
         await world.pass_time(15)
     assert status(world, "mortal")["state"] == "CREATED"
     await world.until(lambda: world.api.get(LEASES, "creator") is None, within=15)

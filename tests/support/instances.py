@@ -3,7 +3,8 @@
 import msgspec
 
 from moorage.dialects.instances import keys
-from moorage.dialects.instances.objects import API_VERSION, KIND, Instance
+from moorage.dialects.instances.objects import KIND, Instance
+from moorage.dialects.objects import API_VERSION
 from tests.support import manifests
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from moorage.agent.ascend import AscendSettings
 from moorage.agent.nvidia import NvidiaSettings
 from moorage.agent.platform import Sharing
-from moorage.dialects.bundles import is_label_key
+from moorage.dialects.names import is_label_key
 from moorage.dialects.settings import load
 from moorage.drivers.protocol import Found
 from moorage.inputs.files import read_file

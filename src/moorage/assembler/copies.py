@@ -7,8 +7,8 @@ import msgspec
 
 from moorage.assembler.chores import Chores
 from moorage.assembly.peers import Key
-from moorage.dialects.instances.objects import API_VERSION, KIND, Instance
-from moorage.dialects.objects import OwnerReference
+from moorage.dialects.instances.objects import KIND, Instance
+from moorage.dialects.objects import API_VERSION, OwnerReference
 from moorage.dialects.writes import Body
 from moorage.kube.client import Client
 from moorage.kube.errors import NotFound

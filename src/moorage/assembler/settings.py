@@ -8,6 +8,7 @@ from pathlib import Path
 
 from moorage.assembly.presence import Timing
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
+from moorage.dialects.leases import ASSEMBLER_LEASE, LEASE_NAMESPACE
 from moorage.dialects.settings import load, typed
 from moorage.inputs.files import read_file
 from moorage.kube.clock import Clock
@@ -27,8 +28,8 @@ class Settings:
     config: Path | None = None
     catalog: Catalog = DEFAULT_CATALOG
     leader_elect: bool = True
-    lease_name: str = "moorage-assembler"
-    lease_namespace: str = "kube-system"
+    lease_name: str = ASSEMBLER_LEASE
+    lease_namespace: str = LEASE_NAMESPACE
     labelled_pod: Ref | None = None  # Its own, if that is to say whether it leads.
 
 

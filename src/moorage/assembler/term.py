@@ -19,12 +19,14 @@ from moorage.assembly.peers import Key, Peers
 from moorage.dialects import objects
 from moorage.dialects.catalog import Catalog
 from moorage.dialects.instances import keys
-from moorage.dialects.instances.objects import API_VERSION, KIND, Instance
+from moorage.dialects.instances.objects import KIND, Instance
 from moorage.dialects.instances.routes import UNMARKED, Marks
+from moorage.dialects.objects import API_VERSION
 from moorage.kube.client import Client
 from moorage.kube.clock import steady_time
 from moorage.kube.events import Events
-from moorage.kube.informer import HasMetadata, Informer
+from moorage.kube.informer import Informer
+from moorage.kube.known import HasMetadata
 from moorage.kube.resources import INSTANCES, NODES, PODS, Ref, Resource
 from moorage.model.orders import Action, Activity, Order, Report
 

@@ -24,6 +24,7 @@ from moorage.assembly.specs import misfit
 from moorage.assembly.starts import start_for
 from moorage.model.instances import InstanceSpec, InstanceStatus, Member, Phase, RestartPolicy, Seat
 from moorage.model.orders import Action, Activity, Order, Report
+from moorage.model.wording import listed
 
 __all__ = ["Lifecycle", "Timing"]
 
@@ -181,13 +182,13 @@ class Lifecycle:
         if len(members) > spec.pods:
             return f"cannot start: {_surplus(spec, len(members))}"
         if unbound := [m.name for m in members if not m.node]:
-            return f"waits for {_listed(unbound)} to be scheduled"
+            return f"waits for {_named(unbound)} to be scheduled"
         if misfits := [(m.name, problem) for m in members if (problem := misfit(spec, m))]:
             return f"cannot start: {min(misfits)[1]}"
         if absent := [m.name for m in members if m.uid not in reports or not m.ip]:
-            return f"waits for {_listed(absent)} to check in"
+            return f"waits for {_named(absent)} to check in"
         if busy := [m.name for m in members if not self._has_stopped(m.uid, reports[m.uid])]:
-            return f"waits for {_listed(busy)} to stop"
+            return f"waits for {_named(busy)} to stop"
         lack = rank_table.awaited(spec, list(members))
         return lack and f"waits for its rank table: {lack}"
 
@@ -225,9 +226,9 @@ class Lifecycle:
         starting = status.phase is Phase.STARTING
         seconds = spec.startup_seconds or timing.startup_seconds if starting else timing.unready_seconds
         if status.phase is not Phase.RUNNING and self._is_overdue(status.since + seconds, now):
-            return self._fail(spec.restart, f"{_listed(unready)} did not become ready in {seconds:g} seconds", now)
+            return self._fail(spec.restart, f"{_named(unready)} did not become ready in {seconds:g} seconds", now)
         phase = Phase.STARTING if starting else Phase.UNREADY
-        return self._enter(phase, now, f"waits for {_listed(unready)} to be ready")
+        return self._enter(phase, now, f"waits for {_named(unready)} to be ready")
 
     def _activity_of(self, seat: Seat) -> Activity | None:
         """What it says of this run. Its word on an earlier one counts for nothing."""
@@ -326,7 +327,5 @@ def _surplus(spec: InstanceSpec, count: int) -> str:
     return f"{count:,} pods have the instance's label, but spec.pods is {spec.pods:,}"
 
 
-def _listed(pods: list[str]) -> str:
-    names = ", ".join(sorted(pods)[:_NAMES_SHOWN])
-    more = f" and {len(pods) - _NAMES_SHOWN:,} more" if len(pods) > _NAMES_SHOWN else ""
-    return f"{'pod' if len(pods) == 1 else 'pods'} {names}{more}"
+def _named(pods: list[str]) -> str:
+    return f"{'pod' if len(pods) == 1 else 'pods'} {listed(sorted(pods), _NAMES_SHOWN)}"

@@ -51,7 +51,7 @@ def agent(
     from moorage.agent import process
     from moorage.agent.platform import Host
     from moorage.agent.service import Setup
-    from moorage.dialects.bundles import is_dns_name
+    from moorage.dialects.names import is_dns_name
     from moorage.drivers.host import SIMULATED
     from moorage.http.listening import parse_address
     from moorage.http.probes import plan_probes

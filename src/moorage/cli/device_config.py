@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from moorage.cli.files import read_file
+from moorage.cli.files import parse_file
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.hami.config import read_device_config
 from moorage.dialects.xpu.config import with_xpu_templates
@@ -18,5 +18,5 @@ DeviceConfig = Annotated[
 
 
 def load_catalog(device_config: Path | None, xpu_templates: Path | None = None) -> Catalog:
-    catalog = read_file(device_config, read_device_config) if device_config else DEFAULT_CATALOG
-    return read_file(xpu_templates, partial(with_xpu_templates, catalog)) if xpu_templates else catalog
+    catalog = parse_file(device_config, read_device_config) if device_config else DEFAULT_CATALOG
+    return parse_file(xpu_templates, partial(with_xpu_templates, catalog)) if xpu_templates else catalog

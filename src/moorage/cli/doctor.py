@@ -10,7 +10,7 @@ from rich.text import Text
 
 from moorage.cli.answers import Question
 from moorage.cli.device_config import DeviceConfig, load_catalog
-from moorage.cli.files import read_file
+from moorage.cli.files import parse_file
 from moorage.cli.options import Context, Format, Kubeconfig, NodeSelector, Output, SchedulerNames, XpuTemplates
 from moorage.cli.output import plain
 from moorage.dialects.leases import LEASE_NAMESPACE
@@ -51,7 +51,7 @@ def doctor(
         catalog=load_catalog(device_config, xpu_templates) if device_config or xpu_templates else None,
         node_selector=node_selector,
         lease_namespace=lease_namespace,
-        agent_settings=read_file(agent_config, str) if agent_config else None,
+        agent_settings=parse_file(agent_config, str) if agent_config else None,
     )
 
     async def ask(client: "Client") -> Report:

@@ -1,6 +1,5 @@
 """`moorage webhook-config`"""
 
-import ssl
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from moorage.cli.device_config import DeviceConfig, load_catalog
 from moorage.cli.options import Format, ManifestFormat, ManifestOutput
 from moorage.cli.output import print_data
 from moorage.dialects.admission.configuration import configuration, service_target, url_target
-from moorage.inputs.files import read_file
+from moorage.http.tls import read_ca
 from moorage.model.errors import InvalidInput
 
 
@@ -33,18 +32,6 @@ def webhook_config(
         target = url_target(url)
     else:
         raise InvalidInput("say where the webhook is with either --service or --url.")
-    manifest = configuration(load_catalog(device_config), target, _read_ca(ca_file) if ca_file else b"")
+    ca = read_ca(ca_file, pipe=True) if ca_file else ""
+    manifest = configuration(load_catalog(device_config), target, ca.encode())
     print_data(manifest, Format(output))
-
-
-def _read_ca(path: Path) -> bytes:
-    try:
-        bundle = read_file(path, pipe=True)
-        if b"PRIVATE KEY-----" in bundle:
-            raise InvalidInput(f"{path} holds a private key, which must not be published. Give the certificate alone.")
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
-    except ssl.SSLError:
-        raise InvalidInput(f"{path} is not a certificate in PEM form.") from None
-    except OSError as error:
-        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
-    return bundle

@@ -1,7 +1,6 @@
 """Reads a placement group's bundles, which are written in Ray's terms, as the requests of pods."""
 
 import math
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -9,6 +8,7 @@ from msgspec.structs import replace
 
 from moorage.dialects import objects, quantity
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
+from moorage.dialects.names import NODE_ID_LABEL_KEY, is_dns_name, is_label_key, is_label_value
 from moorage.dialects.pods import read_request
 from moorage.dialects.rules import check_label_count
 from moorage.dialects.vendors import Vendor
@@ -17,14 +17,7 @@ from moorage.model.gangs import Bundle
 from moorage.model.nodes import CPU, MAX_AMOUNT, PODS
 from moorage.model.rules import NODE_NAME_KEY, Operator, Requirement
 
-NODE_ID_LABEL_KEY = "ray.io/node-id"
-
 _CONTAINER = "main"
-_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_DNS_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_DNS_NAME = re.compile(rf"{_DNS_PART}(?:\.{_DNS_PART})*")
-_LABEL_WORD = re.compile(_WORD)
-_LONGEST_DNS_NAME = 253
 
 
 def read_bundle(
@@ -49,17 +42,6 @@ def read_bundle(
     rules = replace(request.rules, selector=tuple(sorted(requirements, key=lambda requirement: requirement.key)))
     limited = frozenset(name for name, _ in request.resources if name != PODS and name not in catalog.kinds_by_resource)
     return _first_equal(Bundle(replace(request, rules=rules), limited))
-
-
-def is_dns_name(text: str) -> bool:
-    return len(text) <= _LONGEST_DNS_NAME and bool(_DNS_NAME.fullmatch(text))
-
-
-def is_label_key(text: object) -> bool:
-    if not isinstance(text, str):
-        return False
-    prefix, slash, name = text.rpartition("/")
-    return bool(_LABEL_WORD.fullmatch(name)) and (not slash or is_dns_name(prefix))
 
 
 @lru_cache(maxsize=4096)
@@ -121,7 +103,7 @@ def _requirement(key: str, text: object, field: str) -> Requirement:
         listed = term.startswith("in(") and term.endswith(")")
         values = {value.strip() for value in term[3:-1].split(",")} if listed else {term}
         names_node = key == NODE_ID_LABEL_KEY
-        is_valid = is_dns_name if names_node else _LABEL_WORD.fullmatch
+        is_valid = is_dns_name if names_node else is_label_value
         if all(map(is_valid, values)) or not (term or names_node):  # A label's value may be empty.
             operator = Operator.IN if term == text else Operator.NOT_IN
             return Requirement(NODE_NAME_KEY if names_node else key, operator, tuple(sorted(values)))

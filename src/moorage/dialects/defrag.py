@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from moorage.dialects.objects import Metadata
+from moorage.dialects.objects import API_VERSION, Metadata
 from moorage.dialects.writes import Body
 from moorage.model.devices import Grant, Role, Share
 from moorage.model.nodes import MAX_AMOUNT
@@ -111,4 +111,4 @@ def name_prefix(newcomer: Newcomer) -> str:
 
 
 def defrag_body(spec: Spec, **metadata: str) -> Body:
-    return {"apiVersion": "moorage.dev/v1alpha1", "kind": "Defrag", "metadata": metadata, "spec": spec}
+    return {"apiVersion": API_VERSION, "kind": "Defrag", "metadata": metadata, "spec": spec}

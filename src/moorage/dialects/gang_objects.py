@@ -9,10 +9,11 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, field
 
 from moorage.dialects import objects
-from moorage.dialects.bundles import NODE_ID_LABEL_KEY, is_dns_name, is_label_key, read_bundle
+from moorage.dialects.bundles import read_bundle
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
-from moorage.dialects.fields import decode_field
+from moorage.dialects.fields import decode_field, decode_status
 from moorage.dialects.legacies import read_legacy, write_legacy
+from moorage.dialects.names import NODE_ID_LABEL_KEY, is_dns_name, is_label_key
 from moorage.dialects.writes import Body, clipped, moment_of
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import (
@@ -30,7 +31,6 @@ from moorage.model.gangs import (
     topology_of,
 )
 
-API_VERSION = "moorage.dev/v1alpha1"
 KIND = "Gang"
 STATUS_VERSION = 1
 CREATOR_LABEL = "moorage.dev/creator"  # On the Lease of a process that makes placement groups, and on those groups.
@@ -67,10 +67,6 @@ class WrittenLevel(objects.Wire):
     key: str = ""
     strategy: str = Strategy.PACK.value
     slice_size: int = 0
-
-
-class _Versioned(objects.Wire):
-    version: int | None = None
 
 
 class _Status(objects.Wire):
@@ -141,14 +137,8 @@ def check_tolerations(tolerations: Sequence[objects.Toleration], field: str) -> 
 
 def read_status(gang: GangObject) -> GangStatus | None:
     """None until the scheduler has written one. Raises InvalidInput if it is garbled or of another version."""
-    versioned = decode_field(gang.status, _Versioned, "status")
-    if versioned is None or bytes(gang.status) == b"{}":
+    if (status := decode_status(gang.status, _Status, STATUS_VERSION)) is None:
         return None
-    if versioned.version != STATUS_VERSION:
-        found = "missing" if versioned.version is None else versioned.version
-        raise InvalidInput(f"status.version is {found}, and this Moorage reads only version {STATUS_VERSION}.")
-    status = decode_field(gang.status, _Status, "status")
-    assert status is not None
     return GangStatus(
         state=status.state,
         obstacle=status.obstacle,
@@ -167,7 +157,12 @@ def read_status(gang: GangObject) -> GangStatus | None:
 
 
 def pod_gang_body(name: str, declared_by: str) -> Body:
-    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": {"declaredBy": declared_by}}
+    return {
+        "apiVersion": objects.API_VERSION,
+        "kind": KIND,
+        "metadata": {"name": name},
+        "spec": {"declaredBy": declared_by},
+    }
 
 
 def status_body(name: str, uid: str, resource_version: str, status: GangStatus) -> Body:
@@ -188,7 +183,7 @@ def status_body(name: str, uid: str, resource_version: str, status: GangStatus) 
     }
     always = {"version": STATUS_VERSION, "state": status.state.value, "size": status.size, "placed": status.placed}
     return {
-        "apiVersion": API_VERSION,
+        "apiVersion": objects.API_VERSION,
         "kind": KIND,
         "metadata": {"name": name, "uid": uid, "resourceVersion": resource_version},
         "status": always | {key: value for key, value in optional.items() if value},

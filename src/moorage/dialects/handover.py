@@ -1,6 +1,5 @@
 """What is written on a pod so that whichever plugin serves its node hands it the devices that were booked."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -13,6 +12,7 @@ from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.grants import places_asking, read_grants
 from moorage.dialects.hami import keys as hami_keys
 from moorage.dialects.hami import records as hami
+from moorage.dialects.names import is_label_value
 from moorage.dialects.resources import node_resources
 from moorage.dialects.vendors import NVIDIA, Protocol
 from moorage.dialects.xpu import keys as xpu_keys
@@ -24,7 +24,6 @@ from moorage.model.requests import Booking
 
 _plugin_of = attrgetter("plugin")
 _ALLOCATING = "allocating"
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
 class Outline(Struct, frozen=True, cache_hash=True):
@@ -74,7 +73,7 @@ def handover(
         annotations[hami_keys.BIND_PHASE] = _ALLOCATING
         if vendor.chip:
             annotations[hami_keys.PREDICATE_TIME] = seconds
-        if _LABEL_VALUE.fullmatch(node.name):
+        if is_label_value(node.name):
             labels[hami_keys.NODE] = node.name
         locks.add(hami_keys.LOCK)
     return Handover(annotations, labels, tuple(sorted(locks)))

@@ -4,14 +4,14 @@ import functools
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct, field
 
+from moorage.dialects.fields import decode_annotation
 from moorage.dialects.vendors import kind_of
 from moorage.dialects.wiring import Scores, Seat, wirings_of
-from moorage.inputs.json_text import MALFORMED
 from moorage.model.devices import MAX_DEVICES, MAX_MEMORY_MIB, WHOLE_CORES, Device, Grant, Share
 from moorage.model.errors import InvalidInput
 from moorage.model.partitions import Partition, Partitioning, Profile, Span
@@ -28,10 +28,6 @@ _Small = Annotated[int, Meta(ge=0, le=2**16)]
 _Span = tuple[_Small, Annotated[int, Meta(ge=1, le=2**16)]]
 _Score = Annotated[int, Meta(ge=0, le=MAX_LINK_SCORE)]
 _Counts = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1, max_length=MAX_DEVICES)]
-
-
-class _Versioned(Struct):
-    version: int
 
 
 class _ProfileRecord(Struct, frozen=True, omit_defaults=True):
@@ -74,7 +70,8 @@ class DeviceRecord(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     ip: str = ""
 
 
-class Inventory(_Versioned, omit_defaults=True):
+class Inventory(Struct, omit_defaults=True):
+    version: int
     devices: Annotated[list[DeviceRecord], Meta(max_length=MAX_DEVICES)]
     links: tuple[tuple[_Score, ...], ...] = ()  # In the order of `devices`.
     counts: dict[str, _Counts] = {}  # By vendor.
@@ -92,25 +89,13 @@ class _ShareRecord(Struct, omit_defaults=True, gc=False):
     number: _Small | None = None
 
 
-class _GrantRecord(_Versioned):
+class _GrantRecord(Struct):
+    version: int
     containers: dict[str, Annotated[list[_ShareRecord], Meta(max_length=MAX_DEVICES)]]
 
 
-_Record = TypeVar("_Record", bound=_Versioned)
-
-
-def _decode(key: str, text: str, type: type[_Record]) -> _Record:
-    try:
-        # The version comes first, since a later one may have another shape.
-        if (version := msgspec.json.decode(text, type=_Versioned).version) != _VERSION:
-            raise InvalidInput(f"annotation {key} has version {version}, and this Moorage reads version {_VERSION}")
-        return msgspec.json.decode(text, type=type)
-    except MALFORMED as error:
-        raise InvalidInput(f"annotation {key} is garbled ({error})") from None
-
-
 def read_inventory(text: str) -> tuple[tuple[Device, ...], tuple[Wiring, ...]]:
-    inventory = _decode(INVENTORY, text, Inventory)
+    inventory = decode_annotation(INVENTORY, text, Inventory, _VERSION)
     records = inventory.devices
     if len({record.id for record in records}) < len(records):
         twice = Counter(record.id for record in records).most_common(1)[0][0]
@@ -219,7 +204,7 @@ def read_grant(text: str) -> dict[str, tuple[Share, ...]]:
     """Shares by container name."""
     return {
         container: tuple(map(_share, records))
-        for container, records in _decode(GRANT, text, _GrantRecord).containers.items()
+        for container, records in decode_annotation(GRANT, text, _GrantRecord, _VERSION).containers.items()
     }
 
 

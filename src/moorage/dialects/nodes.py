@@ -54,10 +54,10 @@ class NodeReader:
         self._last.pop(name, None)
 
 
-def read_node(node: objects.Node, known_slots: Collection[_Count] = (), catalog: Catalog = DEFAULT_CATALOG) -> Node:
+def read_node(node: objects.Node, catalog: Catalog = DEFAULT_CATALOG) -> Node:
     """Devices whose record is unreadable or lost are left out, and the node says why. Raises only for bad resources."""
     allocatable = _allocatable(node)
-    return _node(node, allocatable, _read_stock(node.metadata, allocatable, known_slots, catalog), catalog)
+    return _node(node, allocatable, _read_stock(node.metadata, allocatable, (), catalog), catalog)
 
 
 def _allocatable(node: objects.Node) -> dict[str, int]:

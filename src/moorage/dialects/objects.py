@@ -4,6 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, field
 
+API_VERSION = "moorage.dev/v1alpha1"  # Of Moorage's own kinds.
+
 Quantities = dict[str, str | int | float]
 # All that the API server stores in such a field. Extender bodies and snapshots have not been through it.
 _Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
@@ -237,3 +239,8 @@ class Node(Wire):
 
 class Namespace(Wire):
     metadata: Metadata
+
+
+class ConfigMap(Wire):
+    metadata: Metadata
+    data: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""The bodies that the scheduler sends about a pod."""
+"""The bodies that Moorage's services send about a pod, and Events about any object."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime

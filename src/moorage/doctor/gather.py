@@ -15,6 +15,7 @@ from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
 from moorage.dialects.gang_objects import GangObject
 from moorage.dialects.hami.config import read_device_config
 from moorage.dialects.leases import LEASE_NAMESPACE, Lease, LeaseSpec
+from moorage.dialects.objects import ConfigMap
 from moorage.dialects.quotas import ResourceQuota
 from moorage.dialects.xpu.config import with_xpu_templates
 from moorage.doctor import objects as api
@@ -150,7 +151,7 @@ async def _file(client: Client, component: Component | None, flag: str) -> str:
         return ""
     if source := component.source_of(flag):
         name, key = source
-        data = (await client.get(CONFIG_MAPS, name, type=api.ConfigMap, namespace=component.namespace)).data
+        data = (await client.get(CONFIG_MAPS, name, type=ConfigMap, namespace=component.namespace)).data
         if key in data:
             return data[key]
     raise Unknown(f"the {flag} of {component} is not a key of a mounted ConfigMap")

@@ -38,10 +38,6 @@ class Definition(Head):
     status: Conditions = field(default_factory=Conditions)
 
 
-class ConfigMap(Head):
-    data: dict[str, str] = field(default_factory=dict)
-
-
 class Mount(Named):
     mount_path: str = ""
 

@@ -1,10 +1,11 @@
-"""Serving certificates that follow their files."""
+"""Serving certificates that follow their files, and the CA that vouches for them."""
 
 import logging
 import ssl
 from pathlib import Path
 from typing import Literal
 
+from moorage.inputs.files import read_file
 from moorage.model.errors import InvalidInput
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,21 @@ class Certificates:
                 raise InvalidInput(f"cannot use the client CA {self._client_ca_file}: {_cause(error)}") from None
             context.verify_mode = self._verify_mode
         return context
+
+
+def read_ca(path: Path, *, pipe: bool = False, checked: str | None = None) -> str:
+    """A bundle that is fit to publish. If it is the text `checked`, it is not parsed again."""
+    try:
+        text = read_file(path, pipe=pipe).decode("ascii", "ignore")  # Bundles have comments in any language.
+        if "PRIVATE KEY-----" in text:
+            raise InvalidInput(f"{path} holds a private key, which must not be published. Give the certificate alone.")
+        if text != checked:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError):
+        raise InvalidInput(f"{path} is not a certificate in PEM form.") from None
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+    return text
 
 
 def _stamp(path: Path) -> _Stamp:

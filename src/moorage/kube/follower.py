@@ -3,8 +3,7 @@
 import logging
 import math
 
-from msgspec import Struct, field
-
+from moorage.dialects.leases import Lease, LeaseSpec
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError, NotFound
 from moorage.kube.resources import LEASES
@@ -15,28 +14,18 @@ _POLL_SECONDS = 1
 _DEFAULT_SECONDS = 15
 
 
-class _Spec(Struct, frozen=True, rename="camel"):
-    holder_identity: str | None = None
-    lease_duration_seconds: int | None = None
-    renew_time: str | None = None
-
-
-class _Lease(Struct):
-    spec: _Spec = field(default_factory=_Spec)
-
-
 class LeaseFollower:
     def __init__(self, client: Client, *, name: str, namespace: str, hostname: str) -> None:
         self._client = client
         self._name = name
         self._namespace = namespace
         self._hostname = hostname
-        self._seen = _Spec()
+        self._seen = LeaseSpec()
         self._fresh_until = -math.inf
 
     def is_here(self) -> bool:
         # Kubernetes' components call themselves HOSTNAME_UUID, and a host name has no underscore.
-        holder = (self._seen.holder_identity or "").partition("_")[0]
+        holder = self._seen.holder_identity.partition("_")[0]
         return holder == self._hostname and self._client.clock.monotonic() < self._fresh_until
 
     async def run(self) -> None:
@@ -44,9 +33,9 @@ class LeaseFollower:
         while True:
             problem = ""
             try:
-                spec = (await self._client.get(LEASES, self._name, type=_Lease, namespace=self._namespace)).spec
+                spec = (await self._client.get(LEASES, self._name, type=Lease, namespace=self._namespace)).spec
             except KubeError as error:
-                spec, problem = _Spec() if isinstance(error, NotFound) else self._seen, str(error)
+                spec, problem = LeaseSpec() if isinstance(error, NotFound) else self._seen, str(error)
             if problem and problem != last_problem:
                 log.warning("cannot read the Lease %s/%s: %s", self._namespace, self._name, problem)
             if spec != self._seen:

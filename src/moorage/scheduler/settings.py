@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
+from moorage.dialects.leases import LEASE_NAMESPACE, SCHEDULER_LEASE
 from moorage.kube.resources import Ref
 from moorage.model.requests import DevicePolicy, Policy
 from moorage.scheduler.healing.limits import Limits
@@ -19,9 +20,8 @@ class Settings:
     catalog: Catalog = DEFAULT_CATALOG
     node_selector: str = ""  # Other nodes are not seen at all.
     leader_elect: bool = True
-    lease_name: str = "moorage-scheduler"
-    # Not the kubeconfig's namespace: replicas whose contexts differ must still contend for one lease.
-    lease_namespace: str = "kube-system"
+    lease_name: str = SCHEDULER_LEASE
+    lease_namespace: str = LEASE_NAMESPACE
     # The Lease of a kube-scheduler that runs in the same pod, and this pod's host name. It leads only where that does.
     followed_lease: Ref | None = None
     hostname: str = ""

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from moorage.dialects.admission.review import new_pod, read_review, write_answer
 from moorage.dialects.catalog import Catalog
 from moorage.http.bodies import read_body
 from moorage.http.guard import Denied, Guard, certificate_holder
-from moorage.inputs.files import read_file
+from moorage.http.tls import read_ca
 from moorage.kube.reviews import ResourceRight
 from moorage.launch.errors import BadSettings
 from moorage.launch.settings import assembler_url
@@ -57,32 +56,18 @@ class LauncherSource:
         except BadSettings as error:
             raise InvalidInput(f"--assembler-url: {error}") from None
         self._image, self._url, self._ca_file = image, url, ca_file
-        self._ca = _read_ca(ca_file) if ca_file else ""
+        self._ca = read_ca(ca_file) if ca_file else ""
         self._problem = ""
 
     def __call__(self) -> Launcher:
         if self._ca_file:
             try:
-                self._ca, self._problem = _read_ca(self._ca_file, checked=self._ca), ""
+                self._ca, self._problem = read_ca(self._ca_file, checked=self._ca), ""
             except InvalidInput as error:
                 if str(error) != self._problem:
                     log.warning("keeping the assembler's last good CA", extra={"error": str(error)})
                 self._problem = str(error)
         return Launcher(image=self._image, assembler_url=self._url, assembler_ca=self._ca)
-
-
-def _read_ca(path: Path, *, checked: str | None = None) -> str:
-    try:
-        text = read_file(path).decode("ascii", "ignore")  # Bundles have comments in any language.
-        if "PRIVATE KEY-----" in text:
-            raise InvalidInput(f"{path} holds a private key, which must not be published. Give the certificate alone.")
-        if text != checked:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
-    except (ssl.SSLError, ValueError):
-        raise InvalidInput(f"{path} is not a certificate in PEM form.") from None
-    except OSError as error:
-        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
-    return text
 
 
 def webhook_app(

@@ -1,6 +1,6 @@
 """Placement groups from Python, with Ray's calls."""
 
-from moorage.dialects.bundles import NODE_ID_LABEL_KEY
+from moorage.dialects.names import NODE_ID_LABEL_KEY
 from moorage.sdk.api import (
     PlacementGroup,
     get_placement_group,

@@ -10,8 +10,9 @@ from numbers import Real
 import msgspec
 
 from moorage.dialects import objects
-from moorage.dialects.bundles import NODE_ID_LABEL_KEY, is_dns_name, is_label_key, read_bundle
+from moorage.dialects.bundles import read_bundle
 from moorage.dialects.gang_objects import check_tolerations
+from moorage.dialects.names import NODE_ID_LABEL_KEY, is_dns_name, is_label_key
 from moorage.dialects.writes import Body
 from moorage.inputs.json_text import MALFORMED
 from moorage.model.errors import InvalidInput, shortened

@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
-from moorage.dialects.gang_objects import API_VERSION, CREATOR_LABEL, GROUP_NAME, KIND, GangObject
+from moorage.dialects.gang_objects import CREATOR_LABEL, GROUP_NAME, KIND, GangObject
+from moorage.dialects.objects import API_VERSION
 from moorage.dialects.writes import Body
 from moorage.kube.client import Client
 from moorage.kube.decoding import Unreadable, reader_for
@@ -150,7 +151,7 @@ class Groups:
                 if await self._is_created(gang):
                     return
             except (Unreachable, ApiError) as error:
-                if isinstance(error, ApiError) and error.status < 500 and error.status != 429:
+                if isinstance(error, ApiError) and not error.may_pass:
                     raise
                 log.info("cannot read the Gang %s: %s", gang.metadata.name, error)
                 await self._client.clock.sleep(POLL_SECONDS)

@@ -3,8 +3,8 @@
 from typing import Any, TypedDict
 
 from moorage.dialects import quantity
-from moorage.dialects.bundles import NODE_ID_LABEL_KEY
 from moorage.dialects.gang_objects import GROUP_NAME, GangObject, read_status, written_bundles, written_levels
+from moorage.dialects.names import NODE_ID_LABEL_KEY
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import NODE_LEVEL, GangStatus, Obstacle, State, Strategy
 

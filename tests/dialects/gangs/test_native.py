@@ -84,7 +84,7 @@ def test_repair_time(text, seconds):
         "size 0": (SIZE, "0", "is '0'"),
         "negative size": (SIZE, "-4", "is '-4'"),
         "size over the limit": (SIZE, "8193", "is '8193'"),
-        "endless size": (SIZE, "9" * 5000, "9…'"),
+        "endless size": (SIZE, "9" * 5000, "9...'"),
         "superscript size": (SIZE, "²", "is '²'"),
         "no strategy": (TOPOLOGY, "rack", "Use LABEL=STRATEGY"),
         "unknown strategy": (TOPOLOGY, "rack=TIGHT", "'TIGHT' for rack. Use one of PACK, SPREAD"),

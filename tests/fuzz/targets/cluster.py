@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 
 from moorage.dialects import gang_objects, objects
-from moorage.dialects.bundles import is_dns_name
 from moorage.dialects.handover import handover
+from moorage.dialects.names import is_dns_name
 from moorage.dialects.pods import read_booking
 from moorage.gangs.gang import Gang
 from moorage.gangs.status import status_of

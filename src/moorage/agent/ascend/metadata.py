@@ -1,6 +1,5 @@
 """What Ascend's own tools read on nodes and pods."""
 
-import re
 from collections.abc import Sequence
 
 import msgspec
@@ -20,10 +19,10 @@ from moorage.agent.ascend.names import (
 )
 from moorage.agent.platform import Held, Tenant
 from moorage.dialects.ascend import CHIP_LABEL
+from moorage.dialects.names import is_label_value
 from moorage.drivers.protocol import Found, Survey
 
 REAL_DEVICES = "huawei.com/AscendReal"
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _INFERENCE_BOARDS = (0x28, 0x29)
 # By the type of super pod.
 _RACKED = (1, 2)
@@ -46,7 +45,7 @@ def node_labels(survey: Survey) -> dict[str, str | None]:
     # On other boards this label is the operator's, so it is neither set nor removed.
     if family == A2 and survey.board_id in _INFERENCE_BOARDS:
         values["accelerator-type"] = "card-910b-infer"
-    return {key: value if value and _LABEL_VALUE.fullmatch(value) else None for key, value in values.items()}
+    return {key: value if value and is_label_value(value) else None for key, value in values.items()}
 
 
 def node_annotations(survey: Survey, names: Names) -> dict[str, str | None]:

@@ -10,16 +10,16 @@ from moorage.agent.ascend.settings import AscendSettings
 from moorage.agent.ascend.soft import SoftSharing
 from moorage.agent.outfits import Outfit, Standing
 from moorage.agent.platform import Held, Host, Listing, Sharing, Tenant
-from moorage.dialects.catalog import DEFAULT_CATALOG, Catalog
+from moorage.dialects.catalog import DEFAULT_CATALOG
 from moorage.drivers.protocol import Found, Instance, Survey
 
 
 class AscendPlatform:
-    def __init__(self, settings: AscendSettings, host: Host, catalog: Catalog = DEFAULT_CATALOG) -> None:
-        """`catalog` is the scheduler's, where that is not the default. Raises InvalidInput."""
+    def __init__(self, settings: AscendSettings, host: Host) -> None:
+        """Raises InvalidInput."""
         soft = SoftSharing(settings, host)
         self._settings = settings
-        self._names = Names(settings, catalog)
+        self._names = Names(settings, DEFAULT_CATALOG)
         self._lister = Lister(settings, self._names, soft)
         self._outfitter = Outfitter(settings, host, soft)
 

@@ -5,8 +5,6 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from msgspec import Struct
-
 from moorage.agent.state import StateFile
 from moorage.dialects import objects
 from moorage.dialects.fault_policy import read_policy
@@ -17,11 +15,6 @@ from moorage.kube.resources import CONFIG_MAPS
 from moorage.model.errors import InvalidInput
 
 log = logging.getLogger(__name__)
-
-
-class _ConfigMap(Struct):
-    metadata: objects.Metadata
-    data: dict[str, str] = {}
 
 
 class Overrides:
@@ -56,12 +49,12 @@ class Overrides:
                 await self._moved.wait()
                 watching.cancel()
 
-    def _informer(self) -> Informer[_ConfigMap]:
+    def _informer(self) -> Informer[objects.ConfigMap]:
         """Not optional: a watch that is forbidden must not pass for a ConfigMap that was deleted."""
         namespace, _, name = self._source.partition("/")
         exists = False
 
-        def see(config_map: _ConfigMap) -> None:
+        def see(config_map: objects.ConfigMap) -> None:
             nonlocal exists
             exists = True
             self._take(config_map.data)
@@ -74,7 +67,7 @@ class Overrides:
         return Informer(
             self._client,
             CONFIG_MAPS,
-            type=_ConfigMap,
+            type=objects.ConfigMap,
             on_change=see,
             on_delete=lambda _ref: self._take({}),
             on_unreadable=lambda _ref, _raw, error: see_unreadable(error),

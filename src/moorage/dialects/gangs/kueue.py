@@ -11,7 +11,8 @@ from msgspec import Meta, Struct
 from moorage.dialects import objects
 from moorage.dialects.gangs.claims import Claim
 from moorage.dialects.gangs.owners import Owners
-from moorage.dialects.gangs.values import CACHED, derived_name, marked, quoted, read_level_key, read_size
+from moorage.dialects.gangs.values import CACHED, derived_name, marked, read_level_key, read_size
+from moorage.dialects.lists import quoted
 from moorage.inputs.json_text import MALFORMED
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import MAX_GANG_SIZE, Level, Strategy

@@ -4,15 +4,8 @@ import functools
 import math
 
 from moorage.dialects import objects
-from moorage.dialects.gangs.values import (
-    CACHED,
-    derived_name,
-    is_gang_name,
-    marked,
-    quoted,
-    read_level_key,
-    whole_number,
-)
+from moorage.dialects.gangs.values import CACHED, derived_name, is_gang_name, marked, read_level_key, whole_number
+from moorage.dialects.lists import quoted
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import DEFAULT_REPAIR_SECONDS, MAX_GANG_SIZE, Level, Strategy, Topology, topology_of
 

@@ -5,19 +5,16 @@ import hashlib
 import re
 
 from moorage.dialects import objects
+from moorage.dialects.lists import quoted
+from moorage.dialects.names import NODE_ID_LABEL_KEY, is_dns_name, is_label_key
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import MAX_GANG_SIZE, NODE_LEVEL
 
 CACHED = 4096  # Entries in each cache. Members arrive together, so only recent gangs matter.
 
-_RAY_NODE_LEVEL = "ray.io/node-id"
 _LONGEST_NAME = 63  # So that a gang's name is also a label value.
-_LONGEST_PREFIX = 253
-_LONGEST_QUOTE = 80
 _LONGEST_NUMBER = 10
 _DIGEST_BYTES = 5
-_SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_LABEL_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _NOT_IN_NAMES = re.compile(r"[^a-z0-9]+")
 
 
@@ -25,10 +22,6 @@ def marked(metadata: objects.Metadata, key: str) -> str | None:
     """The value of a key that may be an annotation or a label."""
     text = metadata.annotations.get(key)
     return metadata.labels.get(key) if text is None else text
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
 
 
 def whole_number(text: str | None) -> int | None:
@@ -46,13 +39,6 @@ def read_size(key: str, text: str | None) -> int:
     return size
 
 
-def is_label_key(text: str) -> bool:
-    prefix, slash, name = text.rpartition("/")
-    if slash and not (len(prefix) <= _LONGEST_PREFIX and _SUBDOMAIN.fullmatch(prefix)):
-        return False
-    return _LABEL_NAME.fullmatch(name) is not None
-
-
 def read_level_key(key: str, text: str) -> str:
     """The node label that the annotation `key` names."""
     if not is_label_key(text := text.strip()):
@@ -60,11 +46,11 @@ def read_level_key(key: str, text: str) -> str:
             f"annotation {key} names {quoted(text)}, which is not a label key. "
             "Use a node label, such as topology.kubernetes.io/zone."
         )
-    return NODE_LEVEL if text == _RAY_NODE_LEVEL else text
+    return NODE_LEVEL if text == NODE_ID_LABEL_KEY else text
 
 
 def is_gang_name(text: str) -> bool:
-    return len(text) <= _LONGEST_NAME and _SUBDOMAIN.fullmatch(text) is not None
+    return len(text) <= _LONGEST_NAME and is_dns_name(text)
 
 
 @functools.lru_cache(CACHED)

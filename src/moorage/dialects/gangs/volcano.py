@@ -6,7 +6,9 @@ from moorage.dialects import objects
 from moorage.dialects.gangs import native
 from moorage.dialects.gangs.claims import Claim
 from moorage.dialects.gangs.owners import Fault, OwnerKey, OwnerKind, Owners
-from moorage.dialects.gangs.values import derived_name, is_label_key, quoted
+from moorage.dialects.gangs.values import derived_name
+from moorage.dialects.lists import quoted
+from moorage.dialects.names import is_label_key
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import MAX_GANG_SIZE, Level, Strategy
 

@@ -11,8 +11,9 @@ from moorage.dialects.gangs import jobset, leaderworkerset
 from moorage.dialects.gangs.owners import Owners
 from moorage.dialects.gangs.ranks import read_rank_and_role
 from moorage.dialects.gangs.topologies import read_topology
-from moorage.dialects.gangs.values import derived_name, marked, quoted, whole_number
+from moorage.dialects.gangs.values import derived_name, marked, whole_number
 from moorage.dialects.instances import keys
+from moorage.dialects.lists import quoted
 from moorage.dialects.vendors import ASCEND_310P, ASCEND_910, ASCEND_950, VNPU, is_ascend
 from moorage.inputs.json_text import MALFORMED
 from moorage.model.devices import Kind

@@ -8,13 +8,13 @@ import msgspec
 from msgspec import Meta, Raw, field
 
 from moorage.dialects import objects
-from moorage.dialects.fields import decode_field
-from moorage.dialects.gangs.values import is_label_key, quoted
+from moorage.dialects.fields import decode_field, decode_status
+from moorage.dialects.lists import quoted
+from moorage.dialects.names import is_label_key
 from moorage.dialects.writes import Body, clipped, moment_of
 from moorage.model.errors import InvalidInput
 from moorage.model.instances import InstanceSpec, InstanceStatus, Phase, Seat, check_sizes
 
-API_VERSION = "moorage.dev/v1alpha1"
 KIND = "Instance"
 STATUS_VERSION = 1
 
@@ -32,10 +32,6 @@ class Instance(objects.Wire):
     # Left as JSON until they are needed, so that a mistake in one does not hide the object.
     spec: Raw = Raw()
     status: Raw = Raw()
-
-
-class _Versioned(objects.Wire):
-    version: int | None = None
 
 
 class _Status(objects.Wire, kw_only=True, omit_defaults=True):
@@ -73,14 +69,8 @@ def read_spec(instance: Instance) -> InstanceSpec:
 
 def read_status(instance: Instance) -> InstanceStatus | None:
     """None until an assembler has written one. Raises InvalidInput if it is garbled or of another version."""
-    versioned = decode_field(instance.status, _Versioned, "status")
-    if versioned is None or bytes(instance.status) == b"{}":
+    if (status := decode_status(instance.status, _Status, STATUS_VERSION)) is None:
         return None
-    if versioned.version != STATUS_VERSION:
-        found = "missing" if versioned.version is None else versioned.version
-        raise InvalidInput(f"status.version is {found}, and this Moorage reads only version {STATUS_VERSION}.")
-    status = decode_field(instance.status, _Status, "status")
-    assert status is not None
     seats = tuple(_read_seat(text, rank) for rank, text in enumerate(status.seats))
     if any(isinstance(each, int) and not 0 <= each < len(seats) for each in status.ended_for):
         raise InvalidInput("status.endedFor names a seat that status.seats does not have.")
@@ -117,7 +107,7 @@ def status_body(name: str, uid: str, resource_version: str, status: InstanceStat
         ended_for=[ranks.get(each, each) for each in status.ended_for],
     )
     return {
-        "apiVersion": API_VERSION,
+        "apiVersion": objects.API_VERSION,
         "kind": KIND,
         "metadata": {"name": name, "uid": uid, "resourceVersion": resource_version},
         "status": msgspec.to_builtins(written),

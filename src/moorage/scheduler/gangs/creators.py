@@ -6,10 +6,10 @@ No two clocks are compared: a Lease has lapsed when this process has seen it unc
 import contextlib
 import logging
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from moorage.dialects import objects
 from moorage.dialects.gang_objects import CREATOR_LABEL
+from moorage.dialects.leases import Lease
 from moorage.gangs.gang import Gang, Key
 from moorage.gangs.keeper import Keeper
 from moorage.kube.client import Client
@@ -20,15 +20,6 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 3
 _DEFAULT_SECONDS = 20  # Also how long a Lease may be missing.
-
-
-class _LeaseSpec(objects.Wire):
-    lease_duration_seconds: int | None = None
-
-
-class _Lease(objects.Wire):
-    metadata: objects.Metadata
-    spec: _LeaseSpec = field(default_factory=_LeaseSpec)
 
 
 class _Sighting(Struct, frozen=True):
@@ -60,9 +51,9 @@ class Creators:
     async def _check(self, key: Key, groups: list[tuple[str, str]]) -> None:
         namespace, name = key
         try:
-            lease = await self._client.get(LEASES, name, type=_Lease, namespace=namespace)
+            lease = await self._client.get(LEASES, name, type=Lease, namespace=namespace)
         except NotFound:
-            lease = _Lease(objects.Metadata())
+            lease = Lease()
         now, sighting = self._client.clock.monotonic(), self._sightings.get(key)
         if sighting is None or sighting.version != lease.metadata.resource_version:
             self._sightings[key] = _Sighting(lease.metadata.resource_version, now)

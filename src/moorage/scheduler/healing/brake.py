@@ -39,11 +39,6 @@ class Demand(Struct, frozen=True, kw_only=True):
     nodes: int
 
 
-class _ConfigMap(Struct):
-    metadata: objects.Metadata
-    data: dict[str, str] = {}
-
-
 def ration(spent: Spent, demand: Demand, limits: Limits, now: float) -> tuple[Spent, dict[Act, str]]:
     """What is spent once all that may be allowed is, and why anything is held back."""
     window = limits.window_seconds
@@ -95,7 +90,7 @@ class Brake:
 
     async def _read(self) -> tuple[str, Spent]:
         try:
-            stored = await self._client.get(CONFIG_MAPS, self._name, type=_ConfigMap, namespace=self._namespace)
+            stored = await self._client.get(CONFIG_MAPS, self._name, type=objects.ConfigMap, namespace=self._namespace)
         except NotFound:
             return "", Spent(1)
         try:
