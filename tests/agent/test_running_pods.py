@@ -6,8 +6,7 @@ from moorage.dialects.native import AGENT_NOTICE, read_inventory
 from moorage.kube.resources import NODES, PODS
 from moorage.model.devices import MAX_MEMORY_MIB
 from tests.agent import test_service
-from tests.agent.test_service import SMALL, WHOLE, cards
-from tests.support.agent import share
+from tests.support.agent import SMALL, WHOLE, cards, share
 from tests.support.kubelet import NotStarted
 from tests.support.manifests import GPU, GRANT, INVENTORY, container, pod
 from tests.support.tables import cases

@@ -5,7 +5,7 @@ import pytest
 
 from moorage.dialects.native import AGENT_NOTICE
 from moorage.kube.resources import NODES, PODS
-from tests.support.agent import share, simulated_node
+from tests.support.agent import SMALL, WHOLE, cards, share, simulated_node, surveys, writes
 from tests.support.kubelet import NotStarted
 from tests.support.manifests import GPU, INVENTORY, exited
 from tests.support.tables import cases
@@ -22,21 +22,6 @@ async def running(node):
     node.start()
     await node.ready()
     return node
-
-
-def cards(container):
-    return sorted(path for path in container.devices if path[-1].isdigit())
-
-
-def writes(node):
-    return [request for request in node.api.requests if request.method != "GET"]
-
-
-async def surveys(node, count):
-    """Wait until the agent has looked at its devices so many more times."""
-    for _ in range(count):
-        stock = node.agent.stock
-        await node.until(lambda stock=stock: node.agent.stock is not stock)
 
 
 async def test_each_container_gets_its_own_card_and_limit(running):
@@ -220,10 +205,6 @@ async def test_settings_apply_by_node_and_device_as_it_runs_and_bad_ones_change_
     running.configure(slots="many")
     await running.until(lambda: "$.slots" in running.annotation(AGENT_NOTICE))
     assert len(running.devices()) == 3
-
-
-SMALL = {"mib": 4864, "cores": 15, "profile": "1g.5gb", "span": [6, 1]}
-WHOLE = {"mib": 40320, "cores": 100, "profile": "7g.40gb", "span": [0, 8]}
 
 
 @pytest.fixture

@@ -21,10 +21,10 @@ from tests.dialects.foreign import (
     pod_of,
     served,
 )
-from tests.dialects.xpu.test_xpu import HARD_CARD, MODE, SOFT_CARD, TEMPLATES, node_with, vnpu
-from tests.dialects.xpu.test_xpu import RECORD as XPU_RECORD
 from tests.support.manifests import container
 from tests.support.tables import cases
+from tests.support.xpu import HARD_CARD, MODE, SOFT_CARD, TEMPLATES, node_with, vnpu
+from tests.support.xpu import RECORD as XPU_RECORD
 
 
 class OneNode:

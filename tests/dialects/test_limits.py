@@ -7,8 +7,8 @@ from moorage.dialects.nodes import read_node
 from moorage.kube.resources import PODS
 from moorage.model.devices import Grant, Role, Share
 from moorage.model.errors import InvalidInput
-from tests.dialects.admission.helpers import OPTIONS, admitted
 from tests.dialects.foreign import REGISTER, cards, handed, pod_of, served
+from tests.support.admission import OPTIONS, admitted
 from tests.support.manifests import GRANT, as_node, as_pod, container, node, pod
 
 WIRING = replace(OPTIONS, wire_limits=True)

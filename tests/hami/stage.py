@@ -5,13 +5,13 @@ from moorage.dialects.hami.policies import read_device_keys
 from moorage.dialects.xpu.config import with_xpu_templates
 from moorage.kube.resources import NODES, PODS, QUOTAS
 from moorage.model.requests import DevicePolicy, Policy
-from tests.dialects.admission.helpers import as_sent, judge, patched
-from tests.dialects.xpu.test_xpu import TEMPLATES
 from tests.hami.fleet import card, job, placed, served_node
-from tests.scheduler.extender.test_extender import ask_bind, ask_filter
+from tests.support.admission import as_sent, judge, patched
 from tests.support.device_plugins import PLUGINS, annotations_of, simulated_kubelets
+from tests.support.extender import ask_bind, ask_filter
 from tests.support.manifests import container
 from tests.support.plugin_audit import overbooked
+from tests.support.xpu import TEMPLATES
 
 CATALOG = with_xpu_templates(DEFAULT_CATALOG, TEMPLATES)
 DEVICE_POLICY = "hami.io/gpu-scheduler-policy"

@@ -3,7 +3,6 @@
 import json
 
 from moorage.kube.resources import PODS
-from tests.dialects.xpu.test_xpu import vnpu
 from tests.hami.fleet import B3, card, chip, job, mig_card, npu, placed, served_node, xpu_node
 from tests.support.device_plugins import HAMI_LOCK, MIG, NVIDIA, XPU, annotations_of, simulated_kubelets
 from tests.support.hami import lock_of
@@ -11,6 +10,7 @@ from tests.support.manifests import container, exited, sidecar
 from tests.support.plugin_audit import overbooked
 from tests.support.tables import cases
 from tests.support.world import simulated
+from tests.support.xpu import vnpu
 
 ONE = container("main", 1)
 

@@ -3,14 +3,14 @@
 import json
 
 from moorage.kube.resources import NODES, PODS
-from tests.dialects.xpu.test_xpu import vnpu
 from tests.hami.fleet import B3, HARD, card, chip, job, mig_card, npu, placed, served_node, xpu_node
 from tests.hami.stage import CATALOG, DEVICE_POLICY, Stage, ask, n1, quota, tenants
-from tests.scheduler.extender.test_extender import ask_filter
 from tests.support.device_plugins import NVIDIA, XPU, XPU_LOCK, annotations_of
+from tests.support.extender import ask_filter
 from tests.support.manifests import GPU_MEMORY, pod
 from tests.support.tables import cases
 from tests.support.world import simulated
+from tests.support.xpu import vnpu
 
 
 def annotate(world, resource, name, annotations):

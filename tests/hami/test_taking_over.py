@@ -5,7 +5,6 @@ import json
 import pytest
 
 from moorage.kube.resources import EVENTS, GANGS, NODES, PODS
-from tests.dialects.xpu.test_xpu import TEMPLATES, vnpu
 from tests.hami.fleet import (
     B3,
     HAMI,
@@ -25,6 +24,7 @@ from tests.support.device_plugins import MIG, NVIDIA, XPU, live_kubelets
 from tests.support.gangs import HOST, gang
 from tests.support.live import LiveCluster
 from tests.support.manifests import container, exited, sidecar
+from tests.support.xpu import TEMPLATES, vnpu
 
 OURS = {"labels": {"gpu": "on"}}
 DEVICE_CONFIG = "nvidia: {defaultMemory: 1234}"

@@ -7,17 +7,17 @@ import pytest
 
 from moorage.dialects.hami.config import read_device_config
 from moorage.kube.resources import NODES, PODS
-from tests.dialects.admission.helpers import limits_of
-from tests.dialects.xpu.test_xpu import vnpu
 from tests.hami.fleet import B3, HAMI, HARD, card, chip, job, mig_card, npu, placed, served_node, xpu_node
 from tests.hami.stage import DEVICE_POLICY, Stage, ask, n1, quota, tenants
-from tests.scheduler.extender.test_extender import ask_bind, ask_filter, events
+from tests.support.admission import limits_of
 from tests.support.device_plugins import ASCEND, MIG, NVIDIA, XPU, annotations_of
+from tests.support.extender import ask_bind, ask_filter, events
 from tests.support.gangs import member
 from tests.support.hami import holder_of, set_lock
 from tests.support.manifests import GPU, GPU_CORES, GPU_MEMORY, container, exited, sidecar
 from tests.support.tables import cases
 from tests.support.world import simulated
+from tests.support.xpu import vnpu
 
 P310, C910 = ASCEND["Ascend310P"], ASCEND["Ascend910C"]
 UNEVEN = [n1(card("A"), card("B")), *tenants("A", (2000, 15), (2000, 15)), *tenants("B", (8000, 10))]

@@ -17,7 +17,7 @@ from moorage.kube.client import connect
 from moorage.kube.resources import Resource
 from moorage.sandbox.processes import free_port
 from moorage.scheduler.listeners import listening, plan_listeners
-from tests.scheduler.test_webhook import review
+from tests.support.admission import review
 from tests.support.certificates import Authority
 from tests.support.live import LiveCluster
 from tests.support.sandbox import wait_until

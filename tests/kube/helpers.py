@@ -1,8 +1,6 @@
 """A small object type, and the scaffolding that tests of several modules share."""
 
 import asyncio
-import functools
-import inspect
 from contextlib import asynccontextmanager
 
 from msgspec import Struct
@@ -12,7 +10,7 @@ from moorage.kube.decoding import Metadata
 from moorage.kube.informer import Informer
 from moorage.kube.resources import Resource
 from tests.support.fake_api import FakeApi
-from tests.support.virtual_time import run_virtual, until
+from tests.support.virtual_time import on_virtual_time, until
 
 WIDGETS = Resource("test.moorage.dev", "v1", "widgets", namespaced=True)
 
@@ -50,17 +48,7 @@ class World:
         return [request.time for request in self.api.requests if path in request.path]
 
 
-def simulated(test):
-    """Run an async test on virtual time, with a World as its first argument."""
-
-    @functools.wraps(test)
-    def run(**fixtures):
-        run_virtual(lambda clock: test(World(clock), **fixtures))
-
-    signature = inspect.signature(test)
-    run.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
-    del run.__wrapped__
-    return run
+simulated = on_virtual_time(World)
 
 
 class Mirror:

@@ -7,8 +7,8 @@ import pytest
 from moorage.kube.resources import PODS, QUOTAS, Ref
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.views.diagnosis import diagnose, diagnose_gang
-from tests.scheduler.extender.test_extender import ask_filter, foreign
 from tests.support.contest import Contest
+from tests.support.extender import ask_filter, foreign
 from tests.support.gangs import gang, remove, terminating
 from tests.support.manifests import node, pod
 from tests.support.moves import ended, replica, running, submit

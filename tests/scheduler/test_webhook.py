@@ -11,23 +11,10 @@ from moorage.dialects.admission.admit import Options
 from moorage.dialects.catalog import DEFAULT_CATALOG
 from moorage.http.listening import serving
 from moorage.scheduler.webhook import BODY_LIMIT_BYTES, webhook_app
-from tests.dialects.admission.helpers import as_sent, asking, limits_of, patched
+from tests.support.admission import as_sent, asking, limits_of, patched, review
 from tests.support.manifests import GPU, GPU_CORES
 
 POD = as_sent(asking({GPU: 1}))
-
-
-def review(version="v1", **changes):
-    request = {
-        "uid": "r-1",
-        "kind": {"group": "", "version": "v1", "kind": "Pod"},
-        "operation": "CREATE",
-        "namespace": "default",
-        "object": POD,
-    }
-    return json.dumps(
-        {"apiVersion": f"admission.k8s.io/{version}", "kind": "AdmissionReview", "request": request | changes}
-    ).encode()
 
 
 @pytest.fixture

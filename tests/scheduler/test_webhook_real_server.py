@@ -16,7 +16,7 @@ from moorage.http.listening import serving
 from moorage.http.tls import Certificates
 from moorage.kube.resources import NAMESPACES, PODS, Resource
 from moorage.scheduler.webhook import LauncherSource, webhook_app
-from tests.dialects.admission.helpers import asking, configured, env_of, limits_of
+from tests.support.admission import asking, configured, env_of, limits_of
 from tests.support.certificates import Authority
 from tests.support.live import moorage
 from tests.support.manifests import GPU, GPU_CORES, GPU_MEMORY, container

@@ -9,7 +9,7 @@ from moorage.kube.errors import ApiError, KubeError, Unreachable
 from moorage.kube.resources import GANGS, LEASES
 from moorage.sdk.groups import Groups, PlacementGroupRemoved
 from tests.support.fake_api import FakeApi
-from tests.support.virtual_time import run_virtual
+from tests.support.virtual_time import on_virtual_time
 
 SPEC = {"bundles": [{"resources": {"CPU": 1}}]}
 
@@ -28,8 +28,7 @@ class Rig:
         self.api.put(GANGS, self.api.get(GANGS, name) | {"status": {"version": 1, "state": state}})
 
 
-def on_a_rig(test):
-    return lambda: run_virtual(lambda clock: test(Rig(clock)))
+on_a_rig = on_virtual_time(Rig)
 
 
 @on_a_rig

@@ -23,6 +23,10 @@ _STAND_INS = (
     *(f"{name}{n}" for name in ("nvidia", "davinci") for n in range(8)),
 )
 
+# Two MIG partitions, as `share` takes them.
+SMALL = {"mib": 4864, "cores": 15, "profile": "1g.5gb", "span": [6, 1]}
+WHOLE = {"mib": 40320, "cores": 100, "profile": "7g.40gb", "span": [0, 8]}
+
 
 class SimulatedNode:
     def __init__(self, kubelet):
@@ -121,3 +125,18 @@ async def simulated_node():
             yield node
         finally:
             await node.stop()
+
+
+def cards(container):
+    return sorted(path for path in container.devices if path[-1].isdigit())
+
+
+def writes(node):
+    return [request for request in node.api.requests if request.method != "GET"]
+
+
+async def surveys(node, count):
+    """Wait until the agent has looked at its devices so many more times."""
+    for _ in range(count):
+        stock = node.agent.stock
+        await node.until(lambda stock=stock: node.agent.stock is not stock)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from moorage.kube.resources import NODES, PODS
+from tests.support.manifests import containers_of
 
 HAMI_LOCK, XPU_LOCK = "hami.io/mutex.lock", "vnpu/mutex.lock"
 MIG = "hami.io/vgpu-mig-allocations"
@@ -25,10 +26,6 @@ def require(condition, complaint):
 
 def annotations_of(manifest):
     return manifest["metadata"].get("annotations", {})
-
-
-def containers_of(pod):
-    return pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
 
 
 def count_of(container, resource):

@@ -80,3 +80,7 @@ def shares_of(manifest):
 def condition_of(manifest):
     conditions = manifest.get("status", {}).get("conditions", [])
     return next((condition for condition in conditions if condition["type"] == "PodScheduled"), None)
+
+
+def containers_of(pod):
+    return pod["spec"].get("initContainers", []) + pod["spec"]["containers"]

@@ -3,16 +3,8 @@
 import json
 from collections import Counter
 
-from tests.support.device_plugins import (
-    ASCEND,
-    MIG,
-    NVIDIA,
-    XPU,
-    annotations_of,
-    cards_in,
-    containers_of,
-    count_of,
-)
+from tests.support.device_plugins import ASCEND, MIG, NVIDIA, XPU, annotations_of, cards_in, count_of
+from tests.support.manifests import containers_of
 
 # AI cores and AI CPUs, of the templates and chips that the tests use.
 _UNITS = {

@@ -1,6 +1,8 @@
 """An event loop whose time jumps to the next timer whenever there is nothing to do."""
 
 import asyncio
+import functools
+import inspect
 import selectors
 from datetime import UTC, datetime, timedelta
 
@@ -82,6 +84,22 @@ def run_virtual(async_fn):
     finally:
         if stray_errors:
             raise stray_errors[0]
+
+
+def on_virtual_time(make):
+    """A decorator that runs an async test on virtual time, with `make(clock)` as its first argument."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def run(**fixtures):
+            run_virtual(lambda clock: test(make(clock), **fixtures))
+
+        # Otherwise pytest would take the first argument for a fixture.
+        del run.__wrapped__
+        run.__signature__ = inspect.Signature(list(inspect.signature(test).parameters.values())[1:])
+        return run
+
+    return decorate
 
 
 async def until(predicate, *, clock, within=60):

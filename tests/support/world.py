@@ -1,8 +1,6 @@
 """Real schedulers against the simulated API server, on virtual time."""
 
 import asyncio
-import functools
-import inspect
 
 from moorage.kube.client import Client
 from moorage.kube.resources import NODES, PODS
@@ -11,7 +9,7 @@ from moorage.scheduler.settings import Settings
 from tests.support.audit import overcommitments
 from tests.support.fake_api import FakeApi
 from tests.support.manifests import condition_of, shares_of
-from tests.support.virtual_time import run_virtual, until
+from tests.support.virtual_time import on_virtual_time, until
 
 
 class Replica:
@@ -97,13 +95,4 @@ class World:
         return [r for r in self.api.requests if r.method != "GET" and path in r.path and "/leases" not in r.path]
 
 
-def simulated(test):
-    """Run an async test on virtual time, with a World as its first argument."""
-
-    @functools.wraps(test)
-    def run(**arguments):
-        run_virtual(lambda clock: test(World(clock), **arguments))
-
-    del run.__wrapped__
-    run.__signature__ = inspect.Signature(list(inspect.signature(test).parameters.values())[1:])
-    return run
+simulated = on_virtual_time(World)

@@ -10,8 +10,7 @@ from moorage.dialects import health
 from moorage.dialects.native import AGENT_NOTICE
 from moorage.kube.resources import CONFIG_MAPS, EVENTS, NODES, PODS
 from moorage.model.health import Action, DeviceReport, Order, Orders, Phase
-from tests.agent.test_service import surveys, writes
-from tests.support.agent import share, simulated_node
+from tests.support.agent import share, simulated_node, surveys, writes
 from tests.support.kubelet import NotStarted
 
 GPU0, GPU1 = "GPU-n-0", "GPU-n-1"

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.dialects.admission.admit import Options
-from tests.dialects.admission.helpers import admitted, as_sent, asking, configured, env_of, judge, limits_of, patched
+from tests.support.admission import admitted, as_sent, asking, configured, env_of, judge, limits_of, patched
 from tests.support.manifests import GPU, GPU_CORES, GPU_MEMORY, GPU_PERCENT, container, sidecar
 
 B3, P310, C910 = (f"huawei.com/Ascend{chip}" for chip in ("910B3", "310P", "910C"))

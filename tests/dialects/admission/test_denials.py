@@ -3,7 +3,7 @@ import pytest
 from moorage.dialects.admission.admit import Options
 from moorage.dialects.pods import read_request
 from moorage.model.errors import InvalidInput
-from tests.dialects.admission.helpers import admitted, as_sent, asking, configured, denial, judge, limits_of
+from tests.support.admission import admitted, as_sent, asking, configured, denial, judge, limits_of
 from tests.support.manifests import GPU, GPU_CORES, GPU_MEMORY, GPU_PERCENT, as_pod, container, pod
 
 B3, P310, C910 = (f"huawei.com/Ascend{chip}" for chip in ("910B3", "310P", "910C"))

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from moorage.dialects.admission.launcher import ARCHIVE, PYTHON, Launcher, inject
 from moorage.dialects.instances.keys import INSTANCE, LAUNCH
-from tests.dialects.admission.helpers import OPTIONS, admitted, as_sent, configured, denial, env_of, limits_of
+from tests.support.admission import OPTIONS, admitted, as_sent, configured, denial, env_of, limits_of
 from tests.support.manifests import GPU, GPU_CORES, container, pod
 
 LAUNCHER = Launcher(image="example.invalid/launcher", assembler_url="https://assembler:8443", assembler_ca="PEM")

@@ -8,30 +8,10 @@ from moorage.model.devices import Grant, Role, Share
 from moorage.model.errors import InvalidInput
 from moorage.model.partitions import Partition
 from moorage.model.requests import DeviceKey, Policy
-from tests.dialects.foreign import adopted, ask_of, handed, pod_of, served
+from tests.dialects.foreign import adopted, ask_of, handed, pod_of
 from tests.support.manifests import GRANT, container
 from tests.support.tables import cases
-
-NUMBER, REGISTER, RECORD = (f"huawei.com/{key}" for key in ("vnpu-number", "node-vnpu-register", "vnpu-ids-new"))
-MODE, POLICY = "huawei.com/vnpu-mode", "huawei.com/vnpu-soft-scheduler-policy"
-SOFT_CARD = "0,die-a,20,32768,NPU-ASCEND-910B4,true,0,soft,20:"
-HARD_CARD = SOFT_CARD.replace("soft", "hard")
-TEMPLATES = """
-vnpus:
-  - chipName: 910B4
-    aiCore: 20
-    aiCPU: 7
-    templates: [{name: t10b, aiCore: 10, aiCPU: 3}, {name: t5, aiCore: 5, aiCPU: 1}, {name: t10a, aiCore: 10, aiCPU: 2}]
-"""
-
-
-def vnpu(number=1, cores=None, memory=None, name="main", limits=None, **fields):
-    sizes = {NUMBER: number, "huawei.com/vnpu-cores": cores, "huawei.com/vnpu-memory.1Gi": memory}
-    return container(name, limits=sizes | (limits or {}), **fields)
-
-
-def node_with(register, catalog=DEFAULT_CATALOG):
-    return served({REGISTER: register}, {NUMBER: 20}, catalog=catalog)
+from tests.support.xpu import HARD_CARD, MODE, NUMBER, POLICY, RECORD, REGISTER, SOFT_CARD, TEMPLATES, node_with, vnpu
 
 
 def test_soft_requests():

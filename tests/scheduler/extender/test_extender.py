@@ -1,41 +1,20 @@
 """The extender's calls on virtual time. Its HTTP side is tested against the real kube-scheduler."""
 
 import asyncio
-import json
 
-import msgspec
 import pytest
 
 from moorage.dialects.extender import BindCall, read_bind, read_filter
-from moorage.kube.resources import EVENTS, LEASES, PODS, QUOTAS, Ref
+from moorage.kube.resources import LEASES, PODS, QUOTAS, Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.requests import Policy
 from tests.support import queues
+from tests.support.extender import ask_bind, ask_filter, events, foreign
 from tests.support.gangs import gang, remove
 from tests.support.hami import ALLOCATED, hami_node, holder_of, lock_of, serve
 from tests.support.manifests import container, node, pod
 from tests.support.tables import cases
 from tests.support.world import simulated
-
-
-def foreign(name, *ask, **fields):
-    return pod(name, *ask, schedulerName="hami-scheduler", **fields)
-
-
-async def ask_filter(world, replica, name, *names, **body):
-    call = read_filter(
-        json.dumps({"Pod": body.get("Pod") or world.api.get(PODS, name), "NodeNames": names or None} | body).encode()
-    )
-    return json.loads(msgspec.json.encode(await replica.scheduler.extender().filter(call)))
-
-
-async def ask_bind(world, replica, name, node):
-    uid = world.api.get(PODS, name)["metadata"]["uid"]
-    return await replica.scheduler.extender().bind(BindCall("default", name, uid, node))
-
-
-def events(world):
-    return [(event["type"], event["reason"], event["message"]) for event in world.api.all(EVENTS)]
 
 
 @simulated
@@ -193,8 +172,9 @@ def test_a_bind_call_matches_names_in_any_case():
 @simulated
 async def test_only_the_replica_beside_the_leading_kube_scheduler_leads_and_carries_the_label(world):
     async def kube_scheduler_leads_on(host, seconds):
-        for beat in range(seconds // 2):
-            spec = {"holderIdentity": f"{host}_uuid", "leaseDurationSeconds": 15, "renewTime": f"{host} {beat}"}
+        for _ in range(seconds // 2):
+            now = world.clock.now().isoformat()
+            spec = {"holderIdentity": f"{host}_uuid", "leaseDurationSeconds": 15, "renewTime": now}
             world.api.put(LEASES, {"metadata": {"name": "hami", "namespace": "kube-system"}, "spec": spec})
             await world.pass_time(2)
             assert sum(replica.scheduler.extender() is not None for replica in replicas.values()) <= 1

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moorage.dialects.admission.admit import Options, admit
 from moorage.dialects.admission.draft import Draft
 from moorage.dialects.catalog import DEFAULT_CATALOG
-from tests.support.manifests import as_pod, container, pod
+from tests.support.manifests import GPU, as_pod, container, containers_of, pod
 
 OPTIONS = Options(scheduler_name="hami-scheduler", names=("moorage",))
 
@@ -28,14 +28,10 @@ def as_sent(manifest):
     """The API server fills missing requests from limits before it calls a webhook."""
     sent = copy.deepcopy(manifest)
     sent["metadata"]["uid"] = "u-1"
-    for one in all_containers(sent):
+    for one in containers_of(sent):
         if limits := one.get("resources", {}).get("limits"):
             one["resources"]["requests"] = limits | one["resources"].get("requests", {})
     return sent
-
-
-def all_containers(manifest):
-    return manifest["spec"].get("initContainers", []) + manifest["spec"]["containers"]
 
 
 def judge(sent, catalog=DEFAULT_CATALOG, options=OPTIONS, over_quota=lambda _: ""):
@@ -51,7 +47,7 @@ def admitted(manifest, catalog=DEFAULT_CATALOG, options=OPTIONS):
     again = judge(stored, catalog, options)
     assert (again.denial, again.patch) == ("", [])
     assert [without_env(seen) for seen in shown] in ([], [without_env(as_pod(stored))])
-    for one in all_containers(stored):
+    for one in containers_of(stored):
         assert one["resources"].get("requests", {}) == one["resources"].get("limits", {})
     return stored
 
@@ -71,11 +67,11 @@ def denial(manifest, catalog=DEFAULT_CATALOG, options=OPTIONS):
 
 
 def limits_of(manifest, index=0):
-    return {name: int(amount) for name, amount in all_containers(manifest)[index]["resources"]["limits"].items()}
+    return {name: int(amount) for name, amount in containers_of(manifest)[index]["resources"]["limits"].items()}
 
 
 def env_of(manifest, index=0):
-    return [(entry["name"], entry.get("value", "")) for entry in all_containers(manifest)[index].get("env", [])]
+    return [(entry["name"], entry.get("value", "")) for entry in containers_of(manifest)[index].get("env", [])]
 
 
 def patched(document, patch):
@@ -96,3 +92,16 @@ def patched(document, patch):
             case _:
                 raise AssertionError(step)
     return document
+
+
+def review(version="v1", **changes):
+    request = {
+        "uid": "r-1",
+        "kind": {"group": "", "version": "v1", "kind": "Pod"},
+        "operation": "CREATE",
+        "namespace": "default",
+        "object": as_sent(asking({GPU: 1})),
+    }
+    return json.dumps(
+        {"apiVersion": f"admission.k8s.io/{version}", "kind": "AdmissionReview", "request": request | changes}
+    ).encode()
