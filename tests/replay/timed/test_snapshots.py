@@ -11,7 +11,7 @@ from moorage.dialects.instances.objects import Instance
 from moorage.model.errors import InvalidInput
 from moorage.replay.timed.pruning import Pruner
 from tests.support.manifests import container, grant, node, pod
-from tests.support.timelines import figures, row, write_pods
+from tests.support.timelines import figures, row, run_replay, write_pods
 from tests.support.volumes import bound, mounts
 
 
@@ -66,6 +66,18 @@ def test_a_budget_allows_no_more_until_its_pod_runs_again(listing, tmp_path):
 def test_a_pod_that_cannot_be_read_closes_its_node_and_stops_nothing(listing):
     result = figures(*listing(running("garbled", 0, priority="high"), pod("next", 1)), "--duration", 10)
     assert result["waits"] == {"1": (1, 10, 10, 1)}
+
+
+def test_objects_of_kinds_that_are_not_read_are_counted_in_a_warning(listing):
+    misspelt = [{"apiVersion": "v1", "kind": "Node."} | node(name, 2) for name in "ab"]
+    unneeded = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}}
+    read = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default"}}
+    done = run_replay(*listing(pod("p", 1), others=[unneeded, read, *misspelt]), "--duration", 10)
+    assert (done.exit_code, done.stderr) == (
+        0,
+        "moorage: passed over 3 objects of kinds that a replay does not read: 2 of 'v1/Node.', 1 of "
+        "'apps/v1/Deployment'. If they matter, check their spelling\n",
+    )
 
 
 BAD_FILES = {

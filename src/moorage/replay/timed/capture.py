@@ -1,6 +1,7 @@
 """A cluster's objects at one moment: listed from it, or read from a file. docs/replay.md describes the format."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -99,6 +100,18 @@ def read_capture(path: Path) -> Capture:
         raise InvalidInput(f"{path} is garbled ({error}). {_HOW_TO_MAKE}") from None
 
 
+def unread_kinds(capture: Capture, settings: Settings) -> Counter[str]:
+    """How many objects of each kind the scheduler would not look at. A misspelt kind is among them."""
+    feeds = Decider(settings, SystemClock(), Outlet()).feeds()
+    read = {str(NODES), str(PODS), *(str(feed.resource) for feed in feeds)}
+    return Counter(
+        _kind_of(item, resource)
+        for resource, items in capture.objects.items()
+        if resource not in read
+        for item in items
+    )
+
+
 def read_queues(path: Path) -> list[Any]:
     """The Queues in a file of YAML or JSON manifests. Other kinds are passed over."""
     contents = _contents(path, LARGEST_FILE_BYTES)
@@ -132,6 +145,14 @@ def _by_resource(path: Path, documents: Iterable[Any]) -> dict[str, list[Any]]:
             case _:
                 raise InvalidInput(f"{path}: object {number} needs an apiVersion, a kind and a metadata.name")
     return found
+
+
+def _kind_of(item: Any, resource: str) -> str:
+    """As the file spells it. `moorage snapshot` names the resource alone."""
+    match item:
+        case {"apiVersion": str(version), "kind": str(kind)}:
+            return f"{version}/{kind}"
+    return resource
 
 
 def _flattened(documents: Iterable[Any]) -> Iterator[Any]:

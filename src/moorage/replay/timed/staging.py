@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from moorage.dialects import objects
 from moorage.dialects.disruption import MOVABLE
 from moorage.dialects.gangs.native import GANG
+from moorage.dialects.lists import quoted
 from moorage.dialects.nodes import read_node
 from moorage.dialects.vendors import NVIDIA
 from moorage.inputs.json_text import MALFORMED
@@ -20,8 +22,9 @@ from moorage.kube import decoding
 from moorage.kube.decoding import Unreadable
 from moorage.kube.resources import NODES, PODS, QUEUES
 from moorage.model.errors import InvalidInput
+from moorage.model.wording import counted, listed
 from moorage.replay.generated import generate_trace
-from moorage.replay.timed.capture import Capture, Casualty, read_queues
+from moorage.replay.timed.capture import Capture, Casualty, read_queues, unread_kinds
 from moorage.replay.timed.churn import DEFAULT_LIFETIME_SECONDS, DEFAULT_LIFETIMES, churn
 from moorage.replay.timed.manifests import PodMaker, node_object
 from moorage.replay.timed.scenario import DEFAULT_TERMINATION_SECONDS, Job, Scenario
@@ -31,6 +34,7 @@ from moorage.replay.workload import DEFAULT_SEED
 from moorage.scheduler.settings import Settings
 
 DEFAULT_CHURN_LOAD = 0.9
+_KINDS_SHOWN = 10
 _SERVICE_OWNERS = frozenset({"ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node"})
 
 
@@ -65,6 +69,8 @@ def stage(
     for row in skipped:
         warn(row.message)
     if capture:
+        if unread := unread_kinds(capture, settings):
+            warn(_passed_over(unread))
         scenario = _from_capture(capture, wishes, settings)
     else:
         scenario = Scenario(nodes=list(map(node_object, trace_nodes)), jobs=[])
@@ -110,6 +116,14 @@ def _trace(wishes: Wishes, *, has_snapshot: bool) -> tuple[list[TraceNode], list
         return nodes, pods, [*bad_nodes, *bad_pods]
     nodes, generated = generate_trace(seed=wishes.seed)
     return nodes, [TimedPod(pod.name, pod.shape) for pod in generated] if wishes.churn else [], []
+
+
+def _passed_over(unread: Counter[str]) -> str:
+    kinds = listed([f"{count:,} of {quoted(kind)}" for kind, count in unread.most_common()], _KINDS_SHOWN)
+    return (
+        f"passed over {counted(unread.total(), 'object')} of kinds that a replay does not read: {kinds}. "
+        "If they matter, check their spelling"
+    )
 
 
 def _from_capture(capture: Capture, wishes: Wishes, settings: Settings) -> Scenario:
