@@ -21,17 +21,22 @@ class Groups:
         self._ledger = reservations.ledger
         self._bind = bind
 
+    def reserve(self, gang: Gang) -> None:
+        """Put in the ledger what its pods leave of each bundle that has a place. Nothing new is taken."""
+        if gang.spec:
+            self._match_seats(gang, gang.spec.bundles)
+            tenants = self._tenants(gang)
+            for seat in gang.seats.values():
+                inside = tuple(tenants.get((gang.tenancy(seat.rank), seat.node), ()))
+                self._reservations.set_tenants(gang, seat, inside)
+
     def tidy(self, gang: Gang, now: float) -> None:
-        """Bring the seats in line with the cluster, and say what must be planned."""
+        """After `reserve`: review the bundles, seat the pods that wait, and say what must be planned."""
         if gang.spec is None:
             self._reservations.drop(gang, *gang.seats.values())
             gang.enter(State.PENDING, now)
             return
-        self._match_seats(gang, gang.spec.bundles)
-        tenants = self._tenants(gang)
         in_use = {member.tenancy for member in gang.members.values() if member.active}
-        for seat in gang.seats.values():
-            self._reservations.set_tenants(gang, seat, tuple(tenants.get((gang.tenancy(seat.rank), seat.node), ())))
         for seat in gang.seats.values():
             if seat.short or (seat.node and seat.node in gang.suspect_nodes):
                 self._review(gang, seat, in_use=gang.tenancy(seat.rank) in in_use)

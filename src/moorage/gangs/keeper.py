@@ -8,7 +8,7 @@ import heapq
 import itertools
 import logging
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 
 from moorage.gangs.allowance import is_within_limits, strangers_aside
 from moorage.gangs.claim import Claim
@@ -184,14 +184,13 @@ class Keeper:
                 self.waiting.retry([other for other in self.waiting.gangs if other.urgent] if expired else [gang])
         while len(self._stale) > (self.paused in self._stale):
             stale, self._stale = self._stale, {}
-            for gang in stale:
-                if gang is self.paused:
-                    self._stale[gang] = None
-                elif self.gangs.get(gang.key) is gang:
-                    try:
-                        self._tidy(gang)
-                    except Exception:
-                        self.fail(gang)
+            if self.paused in stale:
+                self._stale[self.paused] = stale.pop(self.paused)
+            # A new leader has reserved nothing yet. Bundles cannot move, so they come before members' seats, which
+            # can. A group's pods come last, since each takes one of its device's slots.
+            groups = [gang for gang in stale if gang.group_uid]
+            self._for_each(groups if self.can_save else (), self._groups.reserve)
+            self._for_each([gang for gang in stale if not gang.group_uid] + groups, self._tidy)
         if self._fleet_changed:
             self.waiting.retry(self.waiting.gangs)
         elif self._gained:
@@ -203,6 +202,14 @@ class Keeper:
             self.waiting.tried(gang)
             self._set_alarm(gang, min(gang.wake_at, gang.rests_until))
         return gang
+
+    def _for_each(self, gangs: Iterable[Gang], work: Callable[[Gang], None]) -> None:
+        for gang in gangs:
+            if self.gangs.get(gang.key) is gang:
+                try:
+                    work(gang)
+                except Exception:
+                    self.fail(gang)
 
     def _suspect(self, node: str) -> None:
         for gang in self.reservations.gangs_on(node):
