@@ -7,10 +7,11 @@ import weakref
 import pytest
 
 from moorage.dialects.writes import NUDGE
-from moorage.kube import informer
+from moorage.kube import client, informer
 from moorage.kube.resources import LEASES, NODES, PODS
 from tests.support.gangs import gang, in_state, nodes_of, rack, remove, seats
 from tests.support.manifests import container, grant, node, pod
+from tests.support.residents import running
 from tests.support.world import simulated
 
 LEASE_SECONDS = 15
@@ -198,3 +199,30 @@ async def test_a_standby_is_ready_once_it_has_listed(world):
     standby.wire.heal()
     await world.pass_time(10)
     assert await standby.scheduler.why_not_ready() == ""
+
+
+@simulated
+async def test_a_replica_that_was_ready_stays_so_while_it_catches_up_again_but_not_for_ever(world):
+    leader, standby = await leader_and_standby(world)
+    assert await standby.scheduler.why_not_ready() == ""
+    standby.wire.answer(500, path="/pods", times=math.inf)
+    await leader.stop()
+    await world.pass_time(60)
+    assert (standby.term, await standby.scheduler.why_not_ready()) == (None, "")
+    await world.pass_time(300)
+    assert await standby.scheduler.why_not_ready() == "catching up with the cluster"
+
+
+@simulated
+async def test_nobody_is_evicted_for_room_that_a_relist_is_about_to_show_free(world, monkeypatch):
+    monkeypatch.setattr(client, "PAGE_SIZE", 1)
+    world.add(node("m"), node("n"), running("stays", "m", 0), running("gone", "n", 0, priority=5))
+    leader = await world.start()
+    leader.wire.answer(429, retry_after="10", path="continue=", times=5)
+    leader.wire.hold()
+    remove(world, "gone")
+    world.add(pod("urgent", 1, priority=1))
+    world.api.expire_history()
+    leader.wire.release()
+    assert await world.bound("urgent") == "n"
+    assert world.writes("/eviction") == []
