@@ -11,8 +11,10 @@ from functools import partial
 
 from tests.simulation import history
 from tests.simulation.parts import PARTS
-from tests.simulation.planted import PLANTED, planted
+from tests.simulation.planted import PLANTED
 from tests.simulation.run import simulate
+
+_SEEDS_PER_NOTE = 250
 
 
 def _seeds(text):
@@ -28,14 +30,15 @@ def _arguments():
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="default: one for each core")
     parser.add_argument("--verbose", action="store_true", help="print each run's history and the services' logs")
     parser.add_argument("--digests", action="store_true", help="print a digest of each run's history")
-    parser.add_argument("--plant", choices=PLANTED, metavar="BUG", help="patch a bug in first: %(choices)s")
+    parser.add_argument(
+        "--plant", choices=PLANTED, metavar="BUG", help="patch a bug in, and aim the runs at it: %(choices)s"
+    )
     return parser.parse_args()
 
 
 def _play(arguments, seed):
     began, logs = time.process_time(), [] if arguments.verbose else None
-    with planted(arguments.plant):
-        run = simulate(seed, PARTS, logs)
+    run = PLANTED[arguments.plant].simulate(seed, logs) if arguments.plant else simulate(seed, PARTS, logs)
     report = list(history.lines(run.history, logs)) if arguments.verbose else []
     if arguments.digests:
         report.append(f"seed {seed}: digest {run.digest()}")
@@ -58,12 +61,14 @@ def _outcomes(arguments):
 def main():
     warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # A killed process leaves some.
     arguments, totals, failures, cpu_seconds = _arguments(), Counter(), Counter(), 0.0
-    for report, problem, counts, seconds in _outcomes(arguments):
+    for played, (report, problem, counts, seconds) in enumerate(_outcomes(arguments), 1):
         if report:
             print("\n".join(report), flush=True)
         totals += counts
         failures.update([problem.check] if problem else [])
         cpu_seconds += seconds
+        if played % _SEEDS_PER_NOTE == 0:
+            print(f"{played:,} seeds so far, {failures.total():,} with a violation", flush=True)
     for what, count in sorted(totals.items()):
         print(f"{count:12,}  {what}")
     seeds = len(arguments.seeds)

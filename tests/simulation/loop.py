@@ -69,6 +69,8 @@ class SimulatedLoop(asyncio.BaseEventLoop):
         self._ready.append(call := _Call(callback, args, context))
         return call
 
+    call_soon_threadsafe = call_soon  # This is how an abandoned asynchronous generator is closed.
+
     def call_at(self, when, callback, *args, context=None):
         heapq.heappush(self._timers, (when, next(self._serial), call := _Call(callback, args, context)))
         return call
@@ -84,9 +86,6 @@ class SimulatedLoop(asyncio.BaseEventLoop):
         except Exception as error:
             future.set_exception(error)
         return future
-
-    def _write_to_self(self):
-        """There is no selector to wake."""
 
     def _run_once(self):
         ready, frozen = self._ready, self._frozen

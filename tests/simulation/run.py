@@ -14,12 +14,14 @@ from msgspec.json import encode
 from tests.simulation.loop import PROCESS, SimulatedLoop
 from tests.simulation.part import Problem
 from tests.simulation.services import Service
+from tests.simulation.traits import Traits
 from tests.simulation.weather import Weather
 from tests.support.fake_api import Change, FakeApi
 from tests.support.virtual_time import VirtualClock
 
 _STEPS = 40
 _LULL_SECONDS = 5
+_FAVOURED_WEIGHT = 6
 _MOST_CALM_WRITES = 5000  # Far more than a run needs. It ends a loop of writes before that takes minutes.
 _POLL_SECONDS = 4
 _QUIET_SECONDS = 12  # For which nobody must write before the run counts as settled.
@@ -29,8 +31,9 @@ _PATIENCE_SECONDS = 1500  # Longer than any of the product's timers.
 class Run:
     """What parts share."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, traits):
         self.seed = seed
+        self._traits = traits
         self.clock = VirtualClock()
         self.api = FakeApi(self.clock)
         self.history = []  # (time, a Change or a line of text)
@@ -53,6 +56,11 @@ class Run:
         if name not in self._streams:
             self._streams[name] = random.Random(f"{self.seed}/{name}")
         return self._streams[name]
+
+    def trait(self, name, drawn):
+        """What the seed drew, unless the run's Traits fix it."""
+        fixed = getattr(self._traits, name)
+        return drawn if fixed is None else fixed
 
     def start(self, name, build):
         """A service that meets every fault. For each of its lives, `build(client, identity).run()` is awaited."""
@@ -130,7 +138,9 @@ class Run:
     async def _storm(self):
         rng = self.random("storm")
         actions = {action: weight for part in self.parts for action, weight in part.actions().items()}
-        longest_gap_seconds = rng.choice([1, 4, 10])
+        named = {getattr(action, "__name__", "").lstrip("_"): action for action in actions}
+        actions |= {named[name]: _FAVOURED_WEIGHT for name in self._traits.often}
+        longest_gap_seconds = self.trait("longest_gap_seconds", rng.choice([1, 4, 10]))
         for action in rng.choices(list(actions), list(actions.values()), k=_STEPS):
             if rng.random() < 0.7:
                 await asyncio.sleep(longest_gap_seconds * rng.random() ** 2)
@@ -194,11 +204,11 @@ def _killed():
     return (process := PROCESS.get()) is not None and process.killed
 
 
-def simulate(seed, kinds, logs=None):
+def simulate(seed, kinds, logs=None, traits=None):
     """Play one seed with parts of these kinds, and return the Run. `logs` gets (place in the history, time, text)."""
 
     async def main():
-        run = Run(seed)
+        run = Run(seed, traits or Traits())
         logger.handlers = [_Listener(run, logs)]
         await run.play(kinds)
         return run

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.simulation.parts import PARTS
 from tests.simulation.planted import PLANTED
-from tests.simulation.run import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # A killed process leaves some.
+
+_MOST_SEEDS = 150  # Each bug shows in about one of ten runs with its traits, or more often.
 
 
 @pytest.mark.parametrize("name", PLANTED)
@@ -22,6 +22,5 @@ def test_the_code_that_a_bug_edits_is_still_there(name):
 @pytest.mark.parametrize("name", PLANTED)
 def test_some_seed_catches_a_planted_bug(name):
     bug = PLANTED[name]
-    with bug.planted():
-        problems = (simulate(seed, PARTS).problem for seed in range(500))
-        assert any(problem and problem.check == bug.check for problem in problems)
+    problems = (bug.simulate(seed).problem for seed in range(_MOST_SEEDS))
+    assert any(problem and problem.check == bug.check for problem in problems)

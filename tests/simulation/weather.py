@@ -29,6 +29,8 @@ class Weather:
         share = rng.choice([0.15, 0.4, 0.4, 0.8])
 
         def some_of(kinds):
+            if (only := run.trait("faults", None)) is not None:
+                return {kind: most for kind, most in kinds.items() if kind in only}
             return {kind: most * rng.choice([0.1, 0.4, 1]) for kind, most in kinds.items() if rng.random() < share}
 
         self.wire_faults, self.watch_faults, self.mishaps = map(some_of, (_WIRE_FAULTS, _WATCH_FAULTS, _MISHAPS))

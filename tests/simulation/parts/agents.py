@@ -36,7 +36,7 @@ class Agents(Part):
         self._directory = None
 
     def set_up(self):
-        if self.run.seed % 2 == 0:
+        if not self.run.trait("agents", self.run.seed % 2 == 1):
             return
         self.run.count("runs with agents")
         self._directory = tempfile.TemporaryDirectory(prefix="moorage-", dir=_MEMORY if _MEMORY.is_dir() else None)
@@ -45,7 +45,8 @@ class Agents(Part):
         for number in range(self._rng.choice([1, 1, 1, 2])):
             name = f"machine{number}"
             self.machines[name] = Machine(self.run, name, Path(self._directory.name, name), self._meddle)
-            if self._rng.random() < 0.3:  # Between reading its node and publishing its first inventory.
+            # Between reading its node and publishing its first inventory.
+            if self.run.trait("starts_cut_off", self._rng.random() < 0.3):
                 self.run.later(0.5, self.machines[name].agent.partition, 4)
         for _ in range(3):
             self._add_pod()
@@ -185,7 +186,8 @@ class Agents(Part):
 
     def _fail_device(self):
         hardware, device = self._victim()
-        [code] = self._rng.choices(list(AILMENTS), [3 if each.curable else 1 for each in AILMENTS.values()])
+        codes = self.run.trait("ailments", list(AILMENTS))
+        [code] = self._rng.choices(codes, [3 if AILMENTS[each].curable else 1 for each in codes])
         if hardware:
             self.run.count(f"devices: fault {code}", device)
             hardware.fail(device, code)

@@ -21,9 +21,10 @@ class Fleet(Part):
 
     def set_up(self):
         rng = self._rng = self.run.random("fleet")
-        self._locking, self._mixed = rng.random() < 0.25, rng.random() < 0.4
+        self._locking, self._mixed = self.run.trait("node_locks", rng.random() < 0.25), rng.random() < 0.4
         self._slowest_seconds = rng.choice([0.1, 3, 12])
-        racks = {f"rack{index}": rng.randint(1 + (not index), 3) for index in range(rng.randint(1, 2))}
+        sizes = self.run.trait("racks", [rng.randint(1 + (not index), 3) for index in range(rng.randint(1, 2))])
+        racks = {f"rack{index}": size for index, size in enumerate(sizes)}
         self._nodes = {f"{rack}-n{n}": self._draw(rack, n) for rack, size in racks.items() for n in range(size)}
         for manifest in self._nodes.values():
             if rng.random() < 0.9:

@@ -35,7 +35,7 @@ class Instances(Part):
         self._ranks = {}  # The launcher that was given it, by run and rank.
 
     def set_up(self):
-        if self.run.seed % 4 < 2:  # So a quarter of the runs have both instances and agents.
+        if not self.run.trait("instances", self.run.seed % 4 >= 2):  # So a quarter of the runs have agents too.
             return
         self.run.count("runs with instances")
         self.replicas = [self.run.start(f"assembler-{letter}", _assembler) for letter in "ab"]

@@ -31,14 +31,16 @@ class Meters(Part):
         self.used = Counter()  # By bound pods.
         # A scheduler may not have heard that a limit is lower, and lowering one evicts nothing.
         self._highest = {}
-        # What is on a node counts in no queue while the node is away, and a scheduler may hear late that it is back.
-        self._has_been_away = set()
+        # Only a leader that saw a node can count its pods while it is away, and another may hear late that it is back.
+        self._witnesses = {}  # By node that has been deleted: the leader at that time.
+        self._uncountable = set()
         self._held = {}  # By uid: the holding, and its charges.
         self._enforced, self._enforced_in_ledger = Counter(), {}
         self._strays = set()
 
     def check(self, change):
         old, new = change.old, change.new
+        self._review_witnesses()
         match change.plural:
             case "pods":
                 self._see_pod((new or old)["metadata"], holding_of(new))
@@ -97,16 +99,27 @@ class Meters(Part):
         used.update(charged)
 
     def _enforceable(self, holding, charged):
-        if holding.node not in self._has_been_away:
+        if holding.node not in self._uncountable:
             return charged
         return {meter: amount for meter, amount in charged.items() if meter.sort != "queue"}
 
-    def _see_node(self, name, node):
-        if node is None:
-            self._has_been_away.add(name)
+    def _review_witnesses(self):
+        leaders = self._leaders() if self._witnesses else []
+        for name in [name for name, witness in self._witnesses.items() if leaders != [witness]]:
+            del self._witnesses[name]
+            self._uncountable.add(name)
             self._enforced, self._enforced_in_ledger = Counter(), {}
             for holding, charged in self._held.values():
                 self._enforced.update(self._enforceable(holding, charged))
+
+    def _leaders(self):
+        programs = (replica.program for replica in self.run.part(Schedulers).replicas)
+        return [term for program in programs if program and (term := program.current_term())]
+
+    def _see_node(self, name, node):
+        if node is None:
+            witnesses = (term for term in self._leaders() if name in term.engine.ledger.nodes)
+            self._witnesses[name] = next(witnesses, None)
             return
         self.hardware[name] = devices_of(node)
         limits = {Meter("node", name, "millicores"): millicores(node["status"]["allocatable"]["cpu"])}

@@ -17,7 +17,7 @@ _OPERATORS_PATIENCE_SECONDS = 40
 class Moves(Part):
     def set_up(self):
         self._rng, self._serial = self.run.random("moves"), itertools.count()
-        self._eager = self._rng.random() < 0.5
+        self._eager = self.run.trait("moves", self._rng.random() < 0.5)
 
     def check(self, change):
         if change.plural == "pods" and self._eager and change.new and is_waiting(change.new) and change.writer:

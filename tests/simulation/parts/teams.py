@@ -11,9 +11,9 @@ TEAMS = ("team-a", "team-b")
 class Teams(Part):
     def set_up(self):
         rng = self._rng = self.run.random("teams")
-        self._with_quota = [team for team in TEAMS if rng.random() < 0.3]
+        self._with_quota = [team for team in TEAMS if self.run.trait("quotas", rng.random() < 0.3)]
         self._queues = {}  # What never changes of each.
-        if rng.random() < 0.45:
+        if self.run.trait("queues", rng.random() < 0.45):
             parent = {"parent": "teams"} if rng.random() < 0.4 else {}
             self._queues = {"teams": {"namespaces": list(TEAMS)}} if parent else {}
             self._queues |= {team: {"namespaces": [team], "default": True} | parent for team in TEAMS}

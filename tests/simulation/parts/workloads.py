@@ -34,14 +34,18 @@ class Workloads(Part):
         self.groups = {}  # Their shapes, by namespace and name.
         rng = self._rng = run.random("workloads")
         self._serial = itertools.count()
-        self._priorities = rng.choice([[0], [0, 0, 5], [0, 5, 9], [0, 5, 9]])
+        self._priorities = run.trait("priorities", rng.choice([[0], [0, 0, 5], [0, 5, 9], [0, 5, 9]]))
         self._slowest_seconds = rng.choice([0.01, 1, 6])
 
     def actions(self):
         rng = self._rng
-        arrivals = {self._add_pods: rng.choice([1, 3]), self._add_gang: rng.choice([0, 2, 2]), self._add_group: 0}
-        arrivals[self._add_group] = rng.choice([0, 0, 1.5])
-        arrivals = {action: 6 * weight / sum(arrivals.values()) for action, weight in arrivals.items()}
+        weights = {"pods": rng.choice([1, 3]), "gangs": rng.choice([0, 2, 2]), "groups": rng.choice([0, 0, 1.5])}
+        if (only := self.run.trait("arrivals", None)) is not None:
+            weights = dict.fromkeys(only, 1)
+        if not weights:
+            return {}
+        adders = {"pods": self._add_pods, "gangs": self._add_gang, "groups": self._add_group}
+        arrivals = {adders[sort]: 6 * weight / sum(weights.values()) for sort, weight in weights.items()}
         return arrivals | {self._lose_pod: 2.5, self._end_owner: 0.8, self._finish_owner: 0.7}
 
     def check(self, change):
@@ -72,7 +76,7 @@ class Workloads(Part):
     def _add_pods(self):
         rng, (namespace, name) = self._rng, self._free_name("web")
         fields = self._draw_fields() | {"labels": {"app": name}, "annotations": MOVABLE if rng.random() < 0.7 else {}}
-        if rng.random() < 0.15:
+        if rng.random() < self.run.trait("share_with_init", 0.15):
             fields["initContainers"] = [container("init", *rng.choice(_ASKS))]
         elif rng.random() < 0.1:
             fields |= {"gpus": None, "mib": None, "cores": None, "cpu": 6}
@@ -158,7 +162,7 @@ class Workloads(Part):
         return amounts | {"priority": rng.choice(self._priorities), "nodeSelector": PLAIN}
 
     def _draw_shape(self):
-        return Shape(in_one_rack=self._coin(), apart=self._rng.random() < 0.2)
+        return Shape(in_one_rack=self.run.trait("in_one_rack", self._coin()), apart=self._rng.random() < 0.2)
 
     def _coin(self):
         return self._rng.random() < 0.5

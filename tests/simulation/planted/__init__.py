@@ -1,7 +1,5 @@
 """Realistic bugs, by name, which show that the checks can fail."""
 
-import contextlib
-
 from tests.simulation.planted import agent, assembler, scheduler
 
 PLANTED = {
@@ -9,7 +7,3 @@ PLANTED = {
     **agent.BUGS,
     **assembler.BUGS,
 }
-
-
-def planted(name):
-    return PLANTED[name].planted() if name else contextlib.nullcontext()

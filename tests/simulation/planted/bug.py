@@ -6,12 +6,21 @@ import textwrap
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tests.simulation.parts import PARTS
+from tests.simulation.run import simulate
+from tests.simulation.traits import Traits
+
 
 class Bug(NamedTuple):
     check: str  # The one that must catch it.
     function: Callable
     right: str  # Some of its source, which must occur once.
     wrong: str
+    traits: Traits  # Of runs in which it soon shows.
+
+    def simulate(self, seed, logs=None):
+        with self.planted():
+            return simulate(seed, PARTS, logs, self.traits)
 
     @contextlib.contextmanager
     def planted(self):
