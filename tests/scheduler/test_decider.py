@@ -113,3 +113,35 @@ def test_a_label_key_that_rules_ceased_to_use_counts_again_when_one_does():
         scene.remove(wary)
         assert scene.bound == {f"wary-{number}": "a" if number else "b"}
     assert len(scene.cluster._presences._keys) < 50
+
+
+def sending(size, *others):
+    """A gang whose plan has been saved, so that its binds are next."""
+    scene = Scene(*pairs(size), *others, *gang("g", size, 2))
+    finish(scene.decider.attempt(planned := scene.decider.next_turn()))
+    scene.cluster.keeper.saved(planned, planned.revision)
+    return scene
+
+
+def test_a_backlog_of_pods_gets_one_turn_after_every_eight_of_a_gangs_binds():
+    scene = sending(20)
+    scene.add(*(pod(f"small-{number}", cpu="10m") for number in range(10)))
+    scene.decide()
+    order = "".join(name[0] for name in scene.bound)
+    assert order == "ggggggggs" * 2 + "gggg" + "s" * 8
+
+
+def test_a_pod_that_comes_amid_a_gangs_binds_goes_next_and_takes_no_seat():
+    scene = sending(40, node("single", 1))
+    while len(scene.bound) < 11:
+        scene.decider.next_turn()
+    scene.add(pod("small", 1), pod("rival", 1))
+    scene.decide()
+    assert (list(scene.bound.items())[11], len(scene.bound)) == (("small", "single"), 41)
+
+
+def test_no_plan_holds_up_a_gangs_binds_and_no_pod_passes_the_gang_that_waits_for_one():
+    scene = sending(20, node("single", 1))
+    scene.add(*gang("next", 1, 1), pod("small", 1))
+    assert [scene.decider.next_turn() for _ in range(20)] == [True] * 20
+    assert (len(scene.bound), "small" in scene.bound) == (20, False)

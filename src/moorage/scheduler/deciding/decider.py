@@ -35,6 +35,7 @@ from moorage.scheduler.state.cluster import Cluster
 from moorage.scheduler.state.pending import Listener, PendingPod
 
 _PLANNING_SECONDS, _PAUSE_SECONDS, _DECISIONS_PER_PAUSE = 0.15, 0.05, 64
+_MEMBERS_PER_OTHER_TURN = 8
 
 
 class Decider(Listener):
@@ -49,6 +50,7 @@ class Decider(Listener):
         self._outlet = outlet
         self._keeper, self._holds = self.cluster.keeper, self.cluster.holds
         self._members_to_bind: deque[tuple[PendingPod, Booking, str]] = deque()
+        self._members_in_a_row = 0
         self._finder = Finder(
             self.engine, self.lines, self._keeper.claim, self._holds, on_room=outlet.stirred, on_no_room=self._parked
         )
@@ -71,21 +73,16 @@ class Decider(Listener):
         self._keeper.tidy()
         self._admission.review()
         self._finder.unpark_helped()
-        if self._members_to_bind:
+        if not self._members_to_bind:
+            self._members_in_a_row = 0
+            return self._turn_of_others()
+        # Members have their places, so pods may go between their binds. A plan may not, since it can take seconds.
+        if self._members_in_a_row >= _MEMBERS_PER_OTHER_TURN and self._turn_of_others() is True:
+            self._members_in_a_row = 0
+        else:
+            self._members_in_a_row += 1
             self._outlet.bind(*self._members_to_bind.popleft())
-            return True
-        line = self.lines.next_line()
-        if self._holds.ripe:
-            heir = max(self._holds.ripe, key=lambda heir: self._holds.by_heir[heir].priority)
-            if not (line and self._goes_before_held_room(line, heir)):
-                self._offer_held_room(heir)
-                return True
-        gang = self._keeper.first_due()
-        if gang and (not line or gang.urgent or self._keeper.precedence(gang) < self.lines.precedence(line)):
-            return gang
-        if line:
-            self._decide(line)
-        return line is not None
+        return True
 
     def attempt(self, gang: Gang) -> Steps[None]:
         """Call neither `next_turn` nor `work` until it ends: the ledger may hold trials.
@@ -164,6 +161,20 @@ class Decider(Listener):
 
     def quota_changed(self) -> None:
         self._outlet.stirred()
+
+    def _turn_of_others(self) -> Gang | bool:
+        line = self.lines.next_line()
+        if self._holds.ripe:
+            heir = max(self._holds.ripe, key=lambda heir: self._holds.by_heir[heir].priority)
+            if not (line and self._goes_before_held_room(line, heir)):
+                self._offer_held_room(heir)
+                return True
+        gang = self._keeper.first_due()
+        if gang and (not line or gang.urgent or self._keeper.precedence(gang) < self.lines.precedence(line)):
+            return gang
+        if line:
+            self._decide(line)
+        return line is not None
 
     def _enqueue(self, pod: PendingPod, need: Request) -> None:
         self._outlet.untell(pod)
