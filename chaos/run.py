@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from chaos import evidence
 from chaos.auditor import calm
-from chaos.auditor.objects import Gang, Instance, Node, Pod
+from chaos.auditor.objects import Gang, Instance, Lease, Node, Pod
 from chaos.auditor.safety import Auditor
 from chaos.auditor.watch import Watch
 from chaos.disturbances import Disturber
@@ -81,6 +81,8 @@ class _Run:
             Watch(stage.api, "/apis/moorage.dev/v1alpha1/gangs", Gang, auditor.see_gangs),
             Watch(stage.api, "/apis/moorage.dev/v1alpha1/instances", Instance, auditor.see_instances),
         ]
+        leases = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+        self._leases = Watch(stage.api, leases, Lease, auditor.see_leases)  # Not judged, so not counted.
         self._owner = Owner(stage.client, self._books)
         self._disturber = Disturber(stage, self._fleet, self._resumed)
         self._probes = (f"probe-{number}" for number in itertools.count())
@@ -93,6 +95,7 @@ class _Run:
         self._members = Members(stage.client, stage.http, assemblers, self._auditor)
         cast = [
             *(watch.run() for watch in self._watches),
+            self._leases.run(),
             SimulatedKubelet(stage.client).run(),
             run_agents(stage.client, self._fleet, stage.plane.directory / "nodes"),
             self._owner.run(),

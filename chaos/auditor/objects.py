@@ -199,3 +199,11 @@ class Instance(Object):
     def seated(self) -> list[str]:
         """The pods' uids, by rank."""
         return [seat.split("/")[1] for seat in self.status.seats]
+
+
+class _LeaseSpec(_Wire):
+    acquire_time: str | None = None
+
+
+class Lease(Object):
+    spec: _LeaseSpec = field(default_factory=_LeaseSpec)

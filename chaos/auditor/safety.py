@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 
 from chaos.auditor.books import Books, Limits, can_hold
-from chaos.auditor.objects import BUNDLE, GPU, GRANT, QUEUE, TOPOLOGY, Gang, Instance, Node, Pod
+from chaos.auditor.objects import BUNDLE, GPU, GRANT, QUEUE, TOPOLOGY, Gang, Instance, Lease, Node, Pod
 
 log = logging.getLogger(__name__)
 
 _ROUNDING = Fraction(1, 1000)  # Of a device. Queues round each share down to a millionth.
+_SCHEDULER_LEASE = "moorage-scheduler"
+_REVIEWS_TO_SETTLE = 3  # With binds in each. By then a new leader has surely listed the nodes.
 
 
 class Auditor:
@@ -20,6 +22,9 @@ class Auditor:
         self.violations: list[str] = []
         self._ranks: dict[str, dict[int, str]] = {}  # By run.
         self._stranded: set[str] = set()  # Pods that have been on a node while it did not exist.
+        self._uncountable: set[str] = set()  # Those of them whose node a leader may never have seen.
+        self._term_began: str | None = None
+        self._busy_reviews = self._binds_reviewed = 0  # The former in this term.
         self._new_suspicions: list[tuple[str, list[Pod]]] = []  # A queue, and the pods that it had together.
         self._old_suspicions: list[tuple[str, list[Pod]]] = []
 
@@ -70,6 +75,11 @@ class Auditor:
             log.debug("%s instance %s %s", instance.metadata.resource_version, name, instance.status)
             self._record(f"instance {name} gives pod {uid} two ranks" for uid in _repeated(instance.seated))
 
+    def see_leases(self, changed: Sequence[Lease], _gone: Sequence[Lease] = ()) -> None:
+        for lease in changed:
+            if lease.metadata.name == _SCHEDULER_LEASE and lease.spec.acquire_time != self._term_began:
+                self._term_began, self._busy_reviews = lease.spec.acquire_time, 0
+
     def see_start(self, run: str, rank: int, member: str) -> None:
         """A member was told to start. This is what engines would act on, whatever a status says."""
         self.seen["start orders"] += 1
@@ -81,9 +91,13 @@ class Auditor:
     def review(self) -> None:
         """Give the verdicts on queues that were in doubt at the last call. Leave the watches time between calls.
 
-        Only its node says what model a device is, so no scheduler can count a pod whose node is deleted. And the
-        news of that deletion may reach the auditor after the bind that it allowed.
+        Only its node says what model a device is, so a new leader cannot count a pod whose node is deleted. And the
+        news of either may reach the auditor after the bind that it allowed.
         """
+        if self._busy_reviews < _REVIEWS_TO_SETTLE:
+            self._uncountable |= self._stranded
+        self._busy_reviews += self.seen["binds"] > self._binds_reviewed
+        self._binds_reviewed = self.seen["binds"]
         for queue, pods in self._old_suspicions:
             self._record(self._queue(queue, pods))
         self._old_suspicions, self._new_suspicions = self._new_suspicions, []
@@ -133,7 +147,7 @@ class Auditor:
 
     def _queue(self, queue: str, pods: list[Pod]) -> Iterator[str]:
         limit = self.books.limits.queues[queue]
-        counted = (pod for pod in pods if pod.metadata.uid not in self._stranded)
+        counted = (pod for pod in pods if pod.metadata.uid not in self._uncountable)
         for model, use in self.books.use_by_model(counted).items():
             if use > limit + _ROUNDING:
                 yield f"queue {queue} is over its limit: {float(use):.3f} of {limit} {model}"

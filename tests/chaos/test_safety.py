@@ -1,5 +1,7 @@
+import msgspec
 import pytest
 
+from chaos.auditor.objects import Lease
 from tests.support.chaos import QUEUED, audited, gang, instance, node, pod
 
 FLEET = (node("a"), node("b"), node("c", rack="r2"))
@@ -70,13 +72,34 @@ def test_pods_on_a_deleted_node_are_still_judged():
 
 
 @pytest.mark.parametrize(("deleted", "violations"), [("a", 0), ("c", 1)])
-def test_a_queue_does_not_count_pods_on_a_deleted_node_even_if_that_news_is_late(deleted, violations):
+def test_a_new_leader_need_not_count_pods_on_a_deleted_node_even_if_that_news_is_late(deleted, violations):
     auditor = audited(*FLEET, pod("p", "a0", labels=QUEUED))
     auditor.see_pods([pod("q", "b0", labels=QUEUED)])
     auditor.review()
     auditor.see_pods([], [pod("q", "b0")])
     auditor.see_nodes([], [node(deleted)])
     auditor.see_nodes([node(deleted)])
+    auditor.review()
+    assert len(auditor.violations) == violations
+
+
+@pytest.mark.parametrize(
+    ("name", "acquired", "violations"),
+    [("moorage-scheduler", "first", 1), ("moorage-assembler", "second", 1), ("moorage-scheduler", "second", 0)],
+)
+def test_pods_on_a_deleted_node_count_until_the_leader_changes(name, acquired, violations):
+    def lease(name, acquired):
+        return msgspec.convert({"metadata": {"name": name}, "spec": {"acquireTime": acquired}}, Lease)
+
+    auditor = audited(*FLEET, pod("p", "a0", labels=QUEUED))
+    auditor.see_leases([lease("moorage-scheduler", "first")])
+    for number in range(3):
+        auditor.see_pods([pod(f"other-{number}", "c0", mib=1)])
+        auditor.review()
+    auditor.see_nodes([], [node("a")])
+    auditor.see_pods([pod("q", "b0", labels=QUEUED)])
+    auditor.review()
+    auditor.see_leases([lease(name, acquired)])
     auditor.review()
     assert len(auditor.violations) == violations
 

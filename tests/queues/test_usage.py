@@ -66,6 +66,31 @@ def test_use_and_capacity_follow_a_node_that_changes_and_goes():
     assert not any([*usage.used.values(), *usage.fleet.capacity.values(), *usage.fleet.models])
 
 
+@pytest.mark.parametrize(("device", "booking", "devices"), CASES.values(), ids=list(CASES))
+def test_a_booking_counts_the_same_while_its_node_is_away_or_lists_nothing(device, booking, devices):
+    ledger, usage = watched(device)
+    ledger.book("p", booking)
+    whole, expected = ledger.nodes["n"].node, +usage.used
+    for step in (None, replace(whole, devices=()), None, whole, None):
+        ledger.set_node(step) if step else ledger.remove_node("n")
+        ledger.book("p", booking)
+        assert +usage.used == +Usage(ledger, Tree({})).used == expected
+    ledger.release("p")
+    assert not any(usage.used.values())
+
+
+def test_only_nodes_with_bookings_are_remembered_for_long():
+    ledger, usage = watched(PLAIN)
+    ledger.book("p", holding(app(4000, 0)))
+    ledger.remove_node("n")
+    for number in range(500):
+        ledger.set_node(Node(name=str(number), allocatable={}, devices=(PLAIN,)))
+        ledger.remove_node(str(number))
+    assert len(ledger.lost_devices.books) < 100
+    ledger.release("p")
+    assert not any(usage.used.values())
+
+
 def test_use_follows_a_new_tree_as_if_it_were_counted_afresh():
     ledger, usage = watched(PLAIN)
     for key, namespace in enumerate("aab"):

@@ -18,6 +18,7 @@ from moorage.model.requests import Booking, Request
 from moorage.placement.books import NodeBook
 from moorage.placement.census import Census
 from moorage.placement.labels import LabelIndex
+from moorage.placement.lost_devices import LostDevices
 from moorage.placement.quotas import Quotas
 from moorage.placement.survey import Survey
 from moorage.placement.table import Table
@@ -55,6 +56,7 @@ class Ledger:
         self.node_changes = 0
         self.unnetworked: dict[str, frozenset[str]] = {}  # Devices with a network fault, by node. Mostly empty.
         self._by_node: dict[str, dict[str, Booking]] = {}  # Also for nodes that are not known now.
+        self.lost_devices = LostDevices(self._by_node)
         self._placements = self._departures = 0
 
     def set_node(self, node: Node) -> bool:
@@ -65,6 +67,7 @@ class Ledger:
         self.node_changes += 1
         for observer in self.observers:
             observer.node_changing(node.name)
+        self.lost_devices.follow(node.name, old.node if old else None, node)
         row = old.row if old else self.table.take_row()
         book = self.nodes[node.name] = self.rows[row] = NodeBook(node, row, self._by_node.setdefault(node.name, {}))
         book.attach_limits = self.attach_limits.get(node.name, book.attach_limits)
@@ -87,6 +90,7 @@ class Ledger:
             for observer in self.observers:
                 observer.node_changing(name)
             book = self.nodes.pop(name)
+            self.lost_devices.follow(name, book.node, None)
             del self.rows[book.row]
             self._count_pods(book, -1)
             self.census.note_upheaval()
@@ -97,6 +101,10 @@ class Ledger:
                 del self._by_node[name]
             for observer in self.observers:
                 observer.node_changed(name)
+
+    def bookings_on(self, node: str) -> Iterable[Booking]:
+        """Whether or not the node is known."""
+        return self._by_node.get(node, {}).values()
 
     def set_attach_limits(self, node: str, limits: Mapping[str, int]) -> None:
         """How many volumes of each driver the node can have. A driver that is not listed has no limit."""

@@ -24,7 +24,7 @@ class Books:
         self._ledger = ledger
         self._holds = holds
         self._demand = demand
-        self._guaranteed: tuple[int, Guarantees] = (-1, {})
+        self._guaranteed: tuple[Hashable, Guarantees] = (None, {})
         self._balance: tuple[Hashable, Balance] | None = None
 
     @property
@@ -32,10 +32,12 @@ class Books:
         return self.tree, self.usage.version, self._demand.version
 
     def guaranteed(self) -> Guarantees:
-        fleet = self.fleet
-        if self._guaranteed[0] != fleet.version:
-            by_model = {model: guarantees(self.tree, model, fleet.capacity[model]) for model in sorted(fleet.models)}
-            self._guaranteed = fleet.version, by_model
+        """Of every model that the cluster has, or that is still held."""
+        fleet, held = self.fleet, {model for model, size in self.usage.beside_lost_devices.items() if size}
+        if self._guaranteed[0] != (version := (fleet.version, frozenset(held))):
+            models = sorted(fleet.models | held)
+            by_model = {model: guarantees(self.tree, model, fleet.capacity[model]) for model in models}
+            self._guaranteed = version, by_model
         return self._guaranteed[1]
 
     def turns(self) -> Turns:

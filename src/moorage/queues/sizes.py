@@ -10,7 +10,7 @@ from moorage.placement.loads import Load, peak_loads
 
 
 def size_of(book: NodeBook | None, booking: Booking) -> dict[str, int]:
-    """By model. What lies on an unknown node or device counts as nothing, as it does in the cluster's size."""
+    """By model. What lies on an unknown node or device counts as nothing."""
     sizes: dict[str, int] = {}
     if book is None:
         return sizes

@@ -27,12 +27,12 @@ def status_of(name: str, books: Books, balance: Balance) -> QueueStatus:
 
 
 def _shortfalls(name: str, books: Books) -> Iterator[Fault]:
-    queue, guaranteed = books.tree.queues[name], books.guaranteed()
-    if unknown := sorted(queue.allotments.keys() - guaranteed.keys() - {ANY}):
-        known = f"The cluster has {', '.join(guaranteed)}." if guaranteed else "The cluster has no devices."
+    queue, models = books.tree.queues[name], books.fleet.models
+    if unknown := sorted(queue.allotments.keys() - models - {ANY}):
+        known = f"The cluster has {', '.join(sorted(models))}." if models else "The cluster has no devices."
         yield Fault("UnknownModel", f"No node has the model {', '.join(unknown)}. {known}")
-    for model, lines in guaranteed.items():
-        if lines[name] < (asked := queue.allotment(model).guarantee):
+    for model, lines in books.guaranteed().items():
+        if model in models and lines[name] < (asked := queue.allotment(model).guarantee):
             whole = lines[queue.parent] if queue.parent else books.fleet.capacity[model]
             source = f"its parent {queue.parent} is guaranteed" if queue.parent else "the cluster has"
             yield Fault(

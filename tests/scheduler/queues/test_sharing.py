@@ -3,7 +3,8 @@
 import pytest
 from prometheus_client import generate_latest
 
-from moorage.kube.resources import GANGS, PODS, QUEUES
+from moorage.kube.resources import GANGS, NODES, PODS, QUEUES
+from moorage.model.queues import WHOLE
 from moorage.scheduler.advice.queues import advise
 from moorage.scheduler.settings import Settings
 from moorage.scheduler.views.queues import views
@@ -47,6 +48,25 @@ async def test_a_limit_counts_shares_and_lets_the_next_through_as_it_eases(world
     assert not world.node_of("a-4")
     put(world, queue("a", limit=1))
     await world.bound("a-4")
+
+
+@pytest.mark.parametrize("model", ["Z1", "Z2"], ids=["others are left", "the last of its model"])
+@simulated
+async def test_a_pod_on_a_deleted_node_counts_until_it_goes(world, model):
+    put(world, queue("a", limit=1), queue("b", guarantee=1))
+    world.add(node("lost", 1), *pods("a", 1))
+    replica = await world.start()
+    await world.bound("a-0")
+    world.api.remove(NODES, "lost")
+    world.add(node("other", 1, model=model), *pods("b", 2))
+    await world.bound("b-0")
+    remove(world, "b-0")
+    await world.bound("b-1")
+    world.add(node("new", 1), *pods("a", 1, prefix="next", nodeSelector={"kubernetes.io/hostname": "new"}))
+    assert (await world.waiting("next-0", "the queue a, which allows 1 of Z1"))[0] == "QuotaExceeded"
+    assert replica.term.cluster.queues.statuses()["a"].standings[0].used == WHOLE
+    remove(world, "a-0")
+    assert await world.bound("next-0") == "new"
 
 
 @simulated
