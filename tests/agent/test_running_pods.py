@@ -171,7 +171,7 @@ async def test_busy_devices_are_those_granted_and_unknown_beside_a_pod_with_no_g
     await running.run("started", share(0))
     await running.bind("waiting", {"main": [share(1)]})
     await running.until(lambda: tenants.busy_devices() == {"GPU-n-0", "GPU-n-1"})
-    tenants.barred = lambda device: "it is being reset" if device == "GPU-n-1" else ""
+    tenants.barred = lambda device, _resident: "it is being reset" if device == "GPU-n-1" else ""
     with pytest.raises(NotStarted, match="GPU-n-1 now: it is being reset"):
         await running.kubelet.start_container("waiting", "main")
     running.api.put(PODS, pod("stranger", nodeName="n", containers=[container("main", limits={GPU: 1})]))
