@@ -9,13 +9,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.agent.ascend.health_records import RESET_INFO, reset_info
 from moorage.agent.handoff.cdi import CdiRoute
 from moorage.agent.handoff.directory import DirectoryRoute
 from moorage.agent.health.ascend import DeviceInfo
 from moorage.agent.health.keeper import LOST_SECONDS, Keeper
 from moorage.agent.health.service import CHECKUP_SECONDS, HealthService
 from moorage.agent.kubelet.plugins import DevicePlugins, Offer
+from moorage.agent.node_record import ascend_survey, node_record
 from moorage.agent.outfits import Outfit
 from moorage.agent.partitions import Partitions
 from moorage.agent.platform import Host
@@ -24,9 +24,9 @@ from moorage.agent.settings import load_settings
 from moorage.agent.state import StateFile
 from moorage.agent.stock import Known, Stock, remember, take_stock
 from moorage.agent.tenants import NodePods, Tenants
-from moorage.dialects import health, native, objects
+from moorage.dialects import native, objects
 from moorage.drivers.isolated import IsolatedDriver
-from moorage.drivers.protocol import DriverError, Instance, Survey
+from moorage.drivers.protocol import DriverError, Instance
 from moorage.kube.client import Client
 from moorage.kube.clock import wait_for
 from moorage.kube.errors import KubeError
@@ -37,7 +37,6 @@ log = logging.getLogger(__name__)
 _SURVEY_SECONDS, _RETRY_SECONDS, _SWEEP_SECONDS = 15, 5, 60
 _KUBELET_AWAY_SECONDS = 5  # A restart of the kubelet is over sooner, and is not worth two writes.
 _FAREWELL_SECONDS = 3
-_BEFORE_A5 = {"huawei.com/Ascend910"}  # What Ascend's own plugin may have left on a node that now offers another name.
 _NO_PLUGIN, _NO_AGENT = "waits for the kubelet to take up its plugin", "has no agent running"
 
 
@@ -271,7 +270,7 @@ class Agent:
             self._publisher.want(
                 self._publication(f"is out of reach: {self.problem}" if self.problem else _NO_PLUGIN * away)
             )
-            survey = self._ascend_survey()
+            survey = ascend_survey(self.stock, self._settings.health)
             self._device_info.want((survey, self.health.report, self.health.busy) if survey else None)
 
     def _offer(self, stock: Stock) -> None:
@@ -279,11 +278,6 @@ class Agent:
         assert self._plugins
         self._plugins.offer({name: Offer(slots, standing) for name, slots in stock.slots().items()})
         self._memory = replace(self._memory, resources=self._memory.resources.union(stock.slots()))
-
-    def _ascend_survey(self) -> Survey | None:
-        """If Ascend's records are to be written."""
-        stock, wanted = self.stock, self._settings.health.ascend_records
-        return stock.survey if wanted and stock and stock.survey.vendor == "ascend" and stock.survey.devices else None
 
     def _publication(self, closed: str) -> Publication:
         stock = self.stock
@@ -293,19 +287,8 @@ class Agent:
             *self.health.problems(),
             *(stock.survey.problems if stock and not self.problem else ()),
         ]
-        notes = {
-            native.AGENT_NOTICE: "; ".join(filter(None, problems))[:1024] or None,
-            health.REPORT: health.write(self.health.published()),
-        }
-        if stock is None or not stock.survey.devices:
-            return Publication(annotations=notes)
-        notes[native.INVENTORY] = stock.inventory(closed, judge=self.health.verdict)
-        if survey := self._ascend_survey():
-            notes[RESET_INFO] = reset_info(survey, self.health.report)
-        return Publication(
-            labels=stock.platform.labels(stock.survey),
-            annotations=stock.platform.annotations(stock.survey) | notes,
-            withdrawn=(self._memory.resources | _BEFORE_A5) - stock.slots().keys(),
+        return node_record(
+            stock, self.health, self._settings.health, problems=problems, closed=closed, offered=self._memory.resources
         )
 
     async def _say_farewell(self) -> None:
