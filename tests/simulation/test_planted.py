@@ -6,7 +6,7 @@ from tests.simulation.planted import PLANTED
 
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")  # A killed process leaves some.
 
-_MOST_SEEDS = 150  # Each bug shows in about one of ten runs with its traits, or more often.
+_MOST_SEEDS = 300  # Ample: the rarest bugs show in about one of fifteen runs with their traits.
 
 
 @pytest.mark.parametrize("name", PLANTED)

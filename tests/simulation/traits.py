@@ -16,10 +16,11 @@ class Traits:
     in_one_rack: bool | None = None
     share_with_init: float | None = None  # Of single pods.
     racks: tuple[int, ...] | None = None  # How many nodes each has.
+    cpus: int | None = None  # Of each node.
+    kubelet_seconds: float | None = None  # The longest that a pod takes to start or stop.
     node_locks: bool | None = None
     quotas: bool | None = None
     queues: bool | None = None
-    reserve: bool | None = None
     moves: bool | None = None
 
     agents: bool | None = None

@@ -22,7 +22,7 @@ class Fleet(Part):
     def set_up(self):
         rng = self._rng = self.run.random("fleet")
         self._locking, self._mixed = self.run.trait("node_locks", rng.random() < 0.25), rng.random() < 0.4
-        self._slowest_seconds = rng.choice([0.1, 3, 12])
+        self._slowest_seconds = self.run.trait("kubelet_seconds", rng.choice([0.1, 3, 12]))
         sizes = self.run.trait("racks", [rng.randint(1 + (not index), 3) for index in range(rng.randint(1, 2))])
         racks = {f"rack{index}": size for index, size in enumerate(sizes)}
         self._nodes = {f"{rack}-n{n}": self._draw(rack, n) for rack, size in racks.items() for n in range(size)}
@@ -78,7 +78,8 @@ class Fleet(Part):
 
     def _draw(self, rack, index):
         rng, name = self._rng, f"{rack}-n{index}"
-        fields = {"slots": rng.choice([3, 10]), "cpu": rng.choice([8, 32, 32]), "labels": PLAIN | {RACK: rack}}
+        slots, cpus = rng.choice([3, 10]), self.run.trait("cpus", rng.choice([8, 32, 32]))
+        fields = {"slots": slots, "cpu": cpus, "labels": PLAIN | {RACK: rack}}
         if self._locking and rng.random() < 0.7:
             return hami_node(name, rng.choice([1, 2, 4]), **fields)
         model = rng.choice(list(MODELS)[: 1 + self._mixed])

@@ -16,7 +16,7 @@ class Schedulers(Part):
         rng = self.run.random("schedulers")
         self.settings = Settings(
             policy=rng.choice(list(Policy)),
-            reserve=self.run.trait("reserve", rng.random() < 0.3),
+            reserve=rng.random() < 0.3,
             auto_defrag=rng.random() < 0.3,
             brake=Limits(window_seconds=20, reset_floor=2, resets_at_once=1),  # It holds, and soon lets go.
         )

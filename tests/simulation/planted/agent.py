@@ -49,24 +49,32 @@ BUGS = {
         _agents(ailments=("unlisted",), often=("add_pod",)),
     ),
     "missed-events-stay-missed": Bug(
-        "bad-device-in-service", Faults.checkup, "in checkup.missed:", "in ():", _agents(ailments=("Xid-31", "Xid-79"))
+        "bad-device-in-service",
+        Faults.checkup,
+        "in checkup.missed:",
+        "in ():",
+        _agents(ailments=("Xid-79",), often=("kill_agent",), longest_gap_seconds=1),
     ),
     "only-lost-devices-are-emptied": Bug(
         "pod-on-bad-device",
         Stock.inventory,
         "evict=not verdict.usable",
         "evict=item.lost",
-        _agents(ailments=("Xid-64",)),
+        _agents(ailments=("Xid-79",), longest_gap_seconds=1),
     ),
     "a-reset-waits-for-a-pod-that-waits-for-it": Bug(
-        "device-not-back", Tenants.busy_devices, " or uid in self._turned_away", "", _resets()
+        "device-not-back",
+        Tenants.busy_devices,
+        " or uid in self._turned_away",
+        "",
+        _agents(ailments=("row-remap-pending",), often=("land_stray",), longest_gap_seconds=1),
     ),
     "nothing-restarts-on-a-withdrawn-device": Bug(
         "container-never-starts",
         NodeHealth.bars_starts,
         "if resident and",
         "if False and",
-        _agents(ailments=("row-remap-pending",)),
+        _agents(ailments=("row-remap-pending",), often=("add_pod",), longest_gap_seconds=4),
     ),
     "only-listed-tickets-are-swept": Bug(
         "leaked-ticket", Desk.sweep, "self._route.tickets()", "{entry.ticket for entry in self._last_read}", _agents()

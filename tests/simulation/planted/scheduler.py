@@ -44,14 +44,14 @@ BUGS = {
         LeaderElector._acquire,
         "self._clock.monotonic() < self._rival_until or ",
         "",
-        _pods(faults=("delayed events", "delayed request"), racks=(2,), longest_gap_seconds=1),
+        _pods(faults=("delayed request", "delayed events"), priorities=(0,), racks=(3, 3), longest_gap_seconds=1),
     ),
     "cpu-not-booked": Bug(
         "node-overcommitted",
         Cluster._rebook,
         "self.ledger.book(uid, booking)",
         "self.ledger.book(uid, replace(booking, resources=()))",
-        _pods(),
+        _pods(cpus=3, faults=("crash", "restart")),
     ),
     "quota-ignored": Bug(
         "quota-overcommitted",
@@ -107,14 +107,14 @@ BUGS = {
         Reporter._write,
         "self._due.setdefault(pod, waiting)",
         "pass",
-        _pods(faults=("lost request", "500", "409"), racks=(1,)),
+        _gangs(faults=("409", "lost request", "500"), racks=(1,), longest_gap_seconds=1),
     ),
     "nomination-not-cleared": Bug(
         "nomination-leaked",
         Promises.end,
         'self._nominate(uid, "")',
         "pass",
-        _pods(priorities=(0, 5, 9), racks=(2,), often=("cordon_or_uncordon",), longest_gap_seconds=1),
+        _pods(priorities=(0, 5, 9), racks=(3,), often=("leave_or_join",), longest_gap_seconds=1, kubelet_seconds=60),
     ),
     "claim-outlives-its-gang": Bug("hold-leaked", Keeper.stop_waiting, "self.give_up_claim(gang)", "pass", _gangs()),
     "bound-pod-stays-assumed": Bug(
@@ -128,7 +128,7 @@ BUGS = {
         _pods(node_locks=True),
     ),
     "relist-misses-deletions": Bug(
-        "booking-leaked",
+        "not-placed",
         Listing.forget_the_rest,
         "self._known.forget(key)",
         "pass",
