@@ -58,6 +58,16 @@ async def test_a_new_leader_carries_on(world, replaced):
     assert world.placements() == {"big": "a", "fixed": "b", "x2": "b"}
 
 
+@simulated
+async def test_a_plans_end_is_stored_again_if_an_earlier_write_lands_after_it(world):
+    await under_way(world)
+    remove(world, "x")
+    world.add(replica("x2", owner="x"))
+    outcome = await ended(world)
+    world.api.patch(DEFRAGS, world.api.all(DEFRAGS)[0]["metadata"]["name"], {"status": {"phase": "Moving"}})
+    assert await ended(world) == outcome
+
+
 def forbid(world):
     budget = {"metadata": {"name": "b"}, "spec": {"selector": {}}, "status": {"disruptionsAllowed": 0}}
     world.api.put(BUDGETS, budget)

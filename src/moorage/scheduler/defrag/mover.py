@@ -54,6 +54,8 @@ class Mover(Remedy):
         name, uid, status = stored.metadata.name, stored.metadata.uid, stored.status
         if known := self.plans.get(name):
             known.uid = uid
+            if known.status.phase.ended and not status.phase.ended:
+                self.effects.store_again(known)
             return
         plan = self.plans[name] = Plan(name, stored.spec, status, uid, status)
         for berth in status.berths:

@@ -41,6 +41,9 @@ class Effects:
     def store(self, plan: Plan) -> None:
         """Its status has changed. Call `Mover.stored(plan, status)` once that is safe: evictions wait for it."""
 
+    def store_again(self, plan: Plan) -> None:
+        """It has ended, and its object says otherwise. An earlier write may have landed after the last."""
+
     def evict(self, plan: Plan, pod: Occupant) -> None:
         """Its controller is expected to replace it. Call `Mover.not_evicted` if it stays."""
 

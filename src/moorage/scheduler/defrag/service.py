@@ -54,6 +54,9 @@ class DefragService(Effects):
         log.info("defrag %s for %s is %s. %s", plan.name, plan.spec.newcomer, status.phase, status.message)
         self._chores.put_nowait(partial(self._store, plan))
 
+    def store_again(self, plan: Plan) -> None:
+        self._chores.put_nowait(partial(self._write_status, plan, plan.status))
+
     def evict(self, plan: Plan, pod: Occupant) -> None:
         self._chores.put_nowait(partial(self._evict, plan, pod))
 

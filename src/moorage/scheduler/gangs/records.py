@@ -1,5 +1,6 @@
 """Tells the keeper what the Gang objects say, and remembers what is stored in each. It does no I/O."""
 
+import contextlib
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from moorage.dialects.catalog import Catalog
 from moorage.dialects.gang_objects import GangObject, read_group, read_status
 from moorage.gangs.gang import Gang, Key, Verdict
 from moorage.gangs.keeper import Keeper
+from moorage.kube.listing import number_of
 from moorage.kube.resources import Ref
 from moorage.model.errors import InvalidInput
 from moorage.model.gangs import GangStatus, Obstacle
@@ -23,6 +25,18 @@ class Record:
     version: str
     status: GangStatus | None = None
     spec_digest: int = 0
+    shown: GangObject | None = None  # By the watch, ahead of `version`.
+
+    def is_behind(self, obj: GangObject) -> bool:
+        return number_of(obj.metadata.resource_version) > number_of(self.version)
+
+    def catch_up(self) -> None:
+        """Learn of a write that no answer told of, such as one that landed after its sender had given up."""
+        shown, self.shown = self.shown, None
+        if shown and self.is_behind(shown):
+            self.version, self.status = shown.metadata.resource_version, None
+            with contextlib.suppress(InvalidInput):
+                self.status = read_status(shown)
 
 
 class Records:
@@ -33,7 +47,7 @@ class Records:
         self._catalog = catalog
 
     def apply(self, obj: GangObject) -> None:
-        """The leader's memory is the truth, so a status is read only from an object that is new to it."""
+        """The leader's memory is the truth, so a status is adopted only from an object that is new to it."""
         metadata = obj.metadata
         key = (metadata.namespace, metadata.name)
         if metadata.deletion_timestamp and not obj.spec.declared_by:
@@ -43,6 +57,9 @@ class Records:
         if record is None or record.uid != metadata.uid:
             record = self.stored[key] = Record(metadata.uid, metadata.resource_version)
             self._adopt(self._keeper.gang(key), obj, record)
+        elif record.is_behind(obj) and (gang := self._keeper.gangs.get(key)):
+            record.shown = obj
+            self._keeper.effects.changed(gang)
         if not obj.spec.declared_by and record.spec_digest != (digest := hash(msgspec.json.encode(_spec_of(obj)))):
             record.spec_digest = digest
             gang = self._keeper.gang(key)

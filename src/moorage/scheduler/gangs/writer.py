@@ -128,6 +128,7 @@ class Writer:
         self._cluster.keeper.touch(self._cluster.keeper.gang(gang.key))
 
     async def _write_status(self, gang: Gang, record: Record) -> None:
+        record.catch_up()
         revision, status = gang.revision, status_of(gang, self._cluster.ledger)
         if record.status != replace(status, attempts=record.status.attempts if record.status else 0):
             namespace, name = gang.key
