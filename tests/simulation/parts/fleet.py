@@ -1,5 +1,7 @@
 """Nodes that have no agent, with their kubelets and HAMi's device plugin, and the collector of orphaned pods."""
 
+import math
+
 from moorage.kube.resources import NODES, PODS
 from tests.simulation.accounts import has_ended, is_leaving, node_of
 from tests.simulation.part import Part, Problem
@@ -9,6 +11,7 @@ from tests.support.manifests import exited, node
 
 PLAIN = {"simulation/fleet": "plain"}
 MODELS = {"NVIDIA Z1": 16000, "NVIDIA Z2": 32000}
+_AFTERMATH_SECONDS = 10  # For so long after the last fault, a leader can still lose its lease to one.
 
 
 class Fleet(Part):
@@ -18,6 +21,7 @@ class Fleet(Part):
         super().__init__(run)
         self._nodes = {}  # As each is when it joins.
         self._locks_owed = {}  # By node: those that the scheduler must follow with a bind, or clear.
+        self._faults_reach_until = math.inf if run.weather.wire_faults or run.weather.mishaps else -math.inf
 
     def set_up(self):
         rng = self._rng = self.run.random("fleet")
@@ -60,6 +64,10 @@ class Fleet(Part):
                 self.run.totals["evictions"] += bool(change.writer)
                 self._soon(self._stop, new)
 
+    def calm(self):
+        if self._faults_reach_until == math.inf:
+            self._faults_reach_until = self.run.clock.monotonic() + _AFTERMATH_SECONDS
+
     def unsettled(self):
         for pod in self.api.stored(PODS).values():
             if node_of(pod) in self._nodes and (is_leaving(pod) or not pod["status"].get("phase")):
@@ -73,7 +81,7 @@ class Fleet(Part):
         """A lock that a fault strands is taken over by the next pod. With no fault, none may be stranded."""
         self._locks_owed.pop(name, None)
         self.run.totals["node locks"] += bool(lock)
-        if lock and not (self.run.weather.wire_faults or self.run.weather.mishaps):
+        if lock and self.run.clock.monotonic() > self._faults_reach_until:
             self._locks_owed[name] = lock
 
     def _draw(self, rack, index):
