@@ -1,7 +1,7 @@
 import math
 import random
 
-from moorage.kube.resources import GANGS, PODS, Resource
+from moorage.kube.resources import GANGS, NODES, PODS, Resource
 from tests.support.gangs import (
     HOST,
     IN_ONE_RACK,
@@ -237,6 +237,24 @@ async def test_a_gang_that_cannot_be_bound_whole_is_rolled_back_once(world, code
     await world.until(lambda: len(nodes_of(world, "g")) == 3 or terminating(world), within=120)
     if code == 403:
         assert terminating(world) == []
+
+
+@simulated
+async def test_a_gang_whose_node_went_and_returned_during_its_binds_is_still_rolled_back(world):
+    world.add(node("n", 2))
+    leader = await world.start()
+    leader.wire.answer(500, path="/binding", times=math.inf)
+    world.add(*gang("g", 2, 1))
+    await in_state(world, "g", "PREPARED")
+    await world.pass_time(1)
+    world.api.remove(NODES, "n")
+    await in_state(world, "g", "PENDING")
+    world.add(node("n", 2))
+    await world.pass_time(1)
+
+    leader.wire.heal()
+    leader.wire.answer(500, path="/g-1/binding", times=math.inf)
+    await world.until(lambda: terminating(world) == ["g-0"], within=200)
 
 
 @simulated

@@ -177,6 +177,8 @@ class PodGangs:
         good += sum(seat.expected and bool(seat.node) for seat in gang.seats.values())
         if roll.running and (good >= needed or (good == len(gang.seats) and good + gang.finished >= spec.minimum)):
             gang.enter(State.CREATED, now)
+        elif gang.state is State.PENDING and any(member.binding for member in roll.running):
+            gang.enter(State.PREPARED, now)  # Binds have outlasted the start that sent them. It never was whole.
         elif gang.state is not State.PREPARED:
             gang.enter(State.RESCHEDULING, now)
 
