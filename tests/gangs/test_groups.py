@@ -89,6 +89,20 @@ async def test_reservations_and_their_pods_survive_a_restart(world):
 
 
 @simulated
+async def test_a_pod_that_its_bundle_left_on_another_device_counts_against_the_queue_beside_it(world):
+    put(world, queue("team", default=True))
+    leader = await created(world, group("g", {"GPU": 1}), node("n", 2, 16000))
+    world.add(tenant("g", "left", 1, 4000))
+    await world.bound("left")
+    world.api.remove(NODES, "n")
+    await in_state(world, "g", "RESCHEDULING")
+    world.add(node("n", 2, 16000))
+    await in_state(world, "g", "CREATED")
+    usage, bookings = leader.term.cluster.queues.books.usage, leader.term.cluster.ledger.bookings.values()
+    assert sum(sum(usage.size_of(booking).values()) for booking in bookings) == 1_250_000
+
+
+@simulated
 async def test_a_bundle_whose_cpu_another_scheduler_takes_is_placed_again(world):
     await created(world, group("g", {"CPU": 3}), node("a", cpu=4))
     world.add(pod("foreign", cpu=2, nodeName="a", schedulerName="default-scheduler"))

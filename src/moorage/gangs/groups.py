@@ -27,8 +27,10 @@ class Groups:
             self._match_seats(gang, gang.spec.bundles)
             tenants = self._tenants(gang)
             for seat in gang.seats.values():
-                inside = tuple(tenants.get((gang.tenancy(seat.rank), seat.node), ()))
-                self._reservations.set_tenants(gang, seat, inside)
+                # A bundle that was placed again may have returned to its pods' node, but on other devices.
+                own = _devices_of(seat.booking) if seat.booking else set()
+                pods = tenants.get((gang.tenancy(seat.rank), seat.node), ())
+                self._reservations.set_tenants(gang, seat, tuple(pod for pod in pods if _devices_of(pod) <= own))
 
     def tidy(self, gang: Gang, now: float) -> None:
         """After `reserve`: review the bundles, seat the pods that wait, and say what must be planned."""
@@ -153,6 +155,10 @@ def _choices(gang: Gang, member: Member) -> Iterator[Seat]:
     if declaration.rank in gang.seats:
         yield gang.seats[declaration.rank]
     yield from gang.seats.values()
+
+
+def _devices_of(booking: Booking) -> set[str]:
+    return {share.device for grant in booking.grants for share in grant.shares}
 
 
 def _without(book: NodeBook, reservation: str) -> NodeBook:
