@@ -10,6 +10,7 @@ from collections import Counter
 from functools import partial
 
 from tests.simulation import history
+from tests.simulation.aims import AIMS
 from tests.simulation.parts import PARTS
 from tests.simulation.planted import PLANTED
 from tests.simulation.run import simulate
@@ -30,7 +31,9 @@ def _arguments():
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="default: one for each core")
     parser.add_argument("--verbose", action="store_true", help="print each run's history and the services' logs")
     parser.add_argument("--digests", action="store_true", help="print a digest of each run's history")
-    parser.add_argument(
+    focus = parser.add_mutually_exclusive_group()
+    focus.add_argument("--aim", choices=AIMS, help="spend each run on one part of the product")
+    focus.add_argument(
         "--plant", choices=PLANTED, metavar="BUG", help="patch a bug in, and aim the runs at it: %(choices)s"
     )
     return parser.parse_args()
@@ -38,14 +41,18 @@ def _arguments():
 
 def _play(arguments, seed):
     began, logs = time.process_time(), [] if arguments.verbose else None
-    run = PLANTED[arguments.plant].simulate(seed, logs) if arguments.plant else simulate(seed, PARTS, logs)
+    if arguments.plant:
+        run, focus = PLANTED[arguments.plant].simulate(seed, logs), f" --plant {arguments.plant}"
+    elif arguments.aim:
+        run, focus = simulate(seed, PARTS, logs, AIMS[arguments.aim](seed)), f" --aim {arguments.aim}"
+    else:
+        run, focus = simulate(seed, PARTS, logs), ""
     report = list(history.lines(run.history, logs)) if arguments.verbose else []
     if arguments.digests:
         report.append(f"seed {seed}: digest {run.digest()}")
     if run.problem:
-        plant = f" --plant {arguments.plant}" if arguments.plant else ""
         report.append(f"seed {seed}: {run.problem.check}: {run.problem.detail}")
-        report.append(f'  replay: make simulate ARGS="--seeds {seed}{plant} --verbose"')
+        report.append(f'  replay: make simulate ARGS="--seeds {seed}{focus} --verbose"')
     return report, run.problem, run.totals, time.process_time() - began
 
 

@@ -22,7 +22,7 @@ class Owner:
         self.uid, self.namespace, self.name, self.size = uid, namespace, name, size
         self.shape = None  # If its pods are a gang.
         self.pods = {}  # As stored, by name. Its part keeps this up to date.
-        self.binds = 0
+        self.was_whole = False  # All of its pods have been bound at once.
         self.replaces = True
         self._api, self._build, self._keeps_names = api, build, keeps_names
         self._serial = itertools.count()

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from tests.simulation.aims import AIMS
 from tests.simulation.parts import PARTS
 from tests.simulation.run import simulate
 from tests.simulation.weather import KINDS
@@ -31,6 +32,13 @@ def test_no_seed_ends_with_a_violation_and_together_they_meet_every_fault():
         assert not run.problem, f'{run.problem}\nReplay it: make simulate ARGS="--seeds {seed} --verbose"'
         totals += run.totals
     assert [what for what in ("binds", "evictions", *(f"fault: {kind}" for kind in KINDS)) if not totals[what]] == []
+
+
+@pytest.mark.parametrize("aim", AIMS)
+def test_no_aimed_run_ends_with_a_violation(aim):
+    for seed in range(5):
+        problem = simulate(seed, PARTS, traits=AIMS[aim](seed)).problem
+        assert not problem, f'{problem}\nReplay it: make simulate ARGS="--seeds {seed} --aim {aim} --verbose"'
 
 
 def test_a_seed_has_the_same_history_in_any_process_whatever_ran_before():

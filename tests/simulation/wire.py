@@ -17,8 +17,11 @@ class StormyWire(FakeTransport):
         self._run, self._weather = run, run.weather
         self._loop = asyncio.get_running_loop()
         self._network = contextvars.Context()  # What is on its way belongs to no process, so no pause stops it.
+        self.faulted_at = {}  # By path: when a request last met a fault or a partition.
 
     async def send(self, request):
+        if self._partition:
+            self._note_fault(request)
         await self._enter()
         fault, answer = self._draw(request), self._loop.create_future()
         if request.method != "GET" and "/leases" not in request.path:
@@ -28,6 +31,7 @@ class StormyWire(FakeTransport):
             delay = self._weather.seconds(LONGEST_REQUEST_DELAY_SECONDS)
         self._loop.call_later(delay, self._land, request, fault, answer, context=self._network)
         if fault == "late request" or (response := await answer) is None or self._partition:
+            self._note_fault(request)
             raise Unreachable(f"no answer from the API server at {self.server}: connection reset")
         return response
 
@@ -51,7 +55,11 @@ class StormyWire(FakeTransport):
         if not fault or (fault == "409" and request.method in ("GET", "DELETE")):
             return ""
         self._run.count(f"fault: {fault}", f"{self.name} {request.method} {request.path}")
+        self._note_fault(request)
         return fault
+
+    def _note_fault(self, request):
+        self.faulted_at[request.path] = self._run.clock.monotonic()
 
     async def _enter(self):
         """What is sent into a partition never arrives, however long its sender is kept waiting."""

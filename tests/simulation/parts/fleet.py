@@ -1,17 +1,33 @@
 """Nodes that have no agent, with their kubelets and HAMi's device plugin, and the collector of orphaned pods."""
 
 import math
+from typing import NamedTuple
 
 from moorage.kube.resources import NODES, PODS
 from tests.simulation.accounts import has_ended, is_leaving, node_of
 from tests.simulation.part import Part, Problem
+from tests.simulation.parts.schedulers import Schedulers
+from tests.simulation.services import Process
+from tests.simulation.weather import LONGEST_REQUEST_DELAY_SECONDS
 from tests.support.gangs import RACK
 from tests.support.hami import LOCK, hami_node
 from tests.support.manifests import exited, node
 
 PLAIN = {"simulation/fleet": "plain"}
 MODELS = {"NVIDIA Z1": 16000, "NVIDIA Z2": 32000}
-_AFTERMATH_SECONDS = 10  # For so long after the last fault, a leader can still lose its lease to one.
+
+
+class _Lock(NamedTuple):
+    text: str
+    taker: Process
+    term: object
+    taken_at: float
+
+    def may_be_stranded(self, node):
+        """Its taker's term has ended, or a request to set or clear it met a fault. The next pod takes it over."""
+        faulted_at = self.taker.wire.faulted_at.get(f"/api/v1/nodes/{node}", -math.inf)
+        deposed = self.taker.killed or self.taker.program.current_term() is not self.term
+        return deposed or faulted_at >= self.taken_at - LONGEST_REQUEST_DELAY_SECONDS
 
 
 class Fleet(Part):
@@ -21,7 +37,6 @@ class Fleet(Part):
         super().__init__(run)
         self._nodes = {}  # As each is when it joins.
         self._locks_owed = {}  # By node: those that the scheduler must follow with a bind, or clear.
-        self._faults_reach_until = math.inf if run.weather.wire_faults or run.weather.mishaps else -math.inf
 
     def set_up(self):
         rng = self._rng = self.run.random("fleet")
@@ -49,7 +64,7 @@ class Fleet(Part):
     def check(self, change):
         old, new = change.old, change.new
         if change.plural == "nodes" and _lock_on(old) != _lock_on(new):
-            self._see_lock((new or old)["metadata"]["name"], _lock_on(new))
+            self._see_lock((new or old)["metadata"]["name"], _lock_on(new), change.writer)
         if change.plural == "nodes" and not new:
             for pod in self.api.stored(PODS).values():
                 if node_of(pod) == old["metadata"]["name"] in self._nodes:
@@ -57,16 +72,12 @@ class Fleet(Part):
         elif change.plural == "pods" and old and new and node_of(new) in self._nodes:
             if not node_of(old):
                 self.run.totals["binds"] += 1
-                if self._locks_owed.get(node_of(new), "").endswith(_as_holder(new)):
+                if (lock := self._locks_owed.get(node_of(new))) and lock.text.endswith(_as_holder(new)):
                     del self._locks_owed[node_of(new)]
                 self._soon(self._start, new)
             elif is_leaving(new) and not is_leaving(old):
                 self.run.totals["evictions"] += bool(change.writer)
                 self._soon(self._stop, new)
-
-    def calm(self):
-        if self._faults_reach_until == math.inf:
-            self._faults_reach_until = self.run.clock.monotonic() + _AFTERMATH_SECONDS
 
     def unsettled(self):
         for pod in self.api.stored(PODS).values():
@@ -75,14 +86,15 @@ class Fleet(Part):
 
     def leftovers(self):
         for name, lock in self._locks_owed.items():
-            yield Problem("lock-leaked", f"node {name} is locked for a pod that never came: {lock}")
+            if not lock.may_be_stranded(name):
+                yield Problem("lock-leaked", f"node {name} is locked for a pod that never came: {lock.text}")
 
-    def _see_lock(self, name, lock):
-        """A lock that a fault strands is taken over by the next pod. With no fault, none may be stranded."""
+    def _see_lock(self, name, text, writer):
         self._locks_owed.pop(name, None)
-        self.run.totals["node locks"] += bool(lock)
-        if lock and self.run.clock.monotonic() > self._faults_reach_until:
-            self._locks_owed[name] = lock
+        self.run.totals["node locks"] += bool(text)
+        for process in (replica.process for replica in self.run.part(Schedulers).replicas):
+            if text and process and process.name == writer and (term := process.program.current_term()):
+                self._locks_owed[name] = _Lock(text, process, term, self.run.clock.monotonic())
 
     def _draw(self, rack, index):
         rng, name = self._rng, f"{rack}-n{index}"

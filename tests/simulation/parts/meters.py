@@ -31,9 +31,9 @@ class Meters(Part):
         self.used = Counter()  # By bound pods.
         # A scheduler may not have heard that a limit is lower, and lowering one evicts nothing.
         self._highest = {}
-        # Only a leader that saw a node can count its pods while it is away, and another may hear late that it is back.
-        self._witnesses = {}  # By node that has been deleted: the leader at that time.
-        self._uncountable = set()
+        # Only a leader that saw a node can count its pods while it is away. Another may let their queue past its limit.
+        self._witnesses = {}  # By node that is away: the leader when it was deleted.
+        self._uncountable = set()  # Until the leader has heard that it is back, and every queue is within its limit.
         self._held = {}  # By uid: the holding, and its charges.
         self._enforced, self._enforced_in_ledger = Counter(), {}
         self._strays = set()
@@ -104,13 +104,27 @@ class Meters(Part):
         return {meter: amount for meter, amount in charged.items() if meter.sort != "queue"}
 
     def _review_witnesses(self):
-        leaders = self._leaders() if self._witnesses else []
-        for name in [name for name, witness in self._witnesses.items() if leaders != [witness]]:
-            del self._witnesses[name]
-            self._uncountable.add(name)
-            self._enforced, self._enforced_in_ledger = Counter(), {}
+        if not (self._witnesses or self._uncountable):
+            return
+        leaders = self._leaders()
+        uncountable = self._uncountable | {name for name, witness in self._witnesses.items() if leaders != [witness]}
+        if len(leaders) == 1:
+            ledger = leaders[0].engine.ledger
+            back = {name for name in uncountable if name not in self._witnesses and name in ledger.nodes}
+            if back and self._is_within_queues(ledger):
+                uncountable -= back
+        if uncountable != self._uncountable:
+            self._uncountable, self._enforced, self._enforced_in_ledger = uncountable, Counter(), {}
             for holding, charged in self._held.values():
                 self._enforced.update(self._enforceable(holding, charged))
+
+    def _is_within_queues(self, ledger):
+        booked = Counter()
+        for key, booking in ledger.bookings.items():
+            if not booking.claim:
+                booked.update(charges(self.holding_in(key, booking), self.devices, self.queues))
+        limits = ((meter, limit) for meter, limit in self._highest.items() if meter.sort == "queue")
+        return all(max(booked[meter], self.used[meter]) <= limit for meter, limit in limits)
 
     def _leaders(self):
         programs = (replica.program for replica in self.run.part(Schedulers).replicas)
@@ -121,6 +135,7 @@ class Meters(Part):
             witnesses = (term for term in self._leaders() if name in term.engine.ledger.nodes)
             self._witnesses[name] = next(witnesses, None)
             return
+        self._witnesses.pop(name, None)
         self.hardware[name] = devices_of(node)
         limits = {Meter("node", name, "millicores"): millicores(node["status"]["allocatable"]["cpu"])}
         for device in self.hardware[name]:

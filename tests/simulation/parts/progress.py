@@ -46,7 +46,7 @@ class Progress(Part):
         if not owner.replaces:
             return
         # One that was whole, and has lost members, keeps the others while it waits for room.
-        if 0 < len(homes) < owner.size and owner.binds < owner.size:
+        if 0 < len(homes) < owner.size and not owner.was_whole:
             yield Problem("gang-partly-bound", f"{title} has {len(homes)} of {owner.size} pods bound: {status}")
         if status.get("state") != {0: "PENDING", owner.size: "CREATED"}.get(len(homes), "RESCHEDULING"):
             yield Problem("gang-state", f"{title} has {len(homes)} of {owner.size} pods bound: {status}")

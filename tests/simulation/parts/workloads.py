@@ -54,7 +54,7 @@ class Workloads(Part):
         owner = self.owners[metadata["ownerReferences"][0]["uid"]]
         if change.new:
             owner.pods[metadata["name"]] = change.new
-            owner.binds += bool(change.old and node_of(change.new) != node_of(change.old))
+            owner.was_whole |= sum(bool(node_of(each)) for each in owner.active()) >= owner.size
         else:
             del owner.pods[metadata["name"]]
         for other in self.owners.values():
