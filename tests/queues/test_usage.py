@@ -75,8 +75,10 @@ def test_a_booking_counts_the_same_while_its_node_is_away_or_lists_nothing(devic
         ledger.set_node(step) if step else ledger.remove_node("n")
         ledger.book("p", booking)
         assert +usage.used == +Usage(ledger, Tree({})).used == expected
+        assert usage.lost == Usage(ledger, Tree({})).lost == ({} if step is whole else expected)
     ledger.release("p")
     assert not any(usage.used.values())
+    assert not usage.lost
 
 
 def test_only_nodes_with_bookings_are_remembered_for_long():

@@ -30,12 +30,17 @@ class Balance:
         tree: Tree,
         guaranteed: Guarantees,
         staying: Tally,
+        lost: Tally,
         held: Tally,
         wishes: Iterable[tuple[Path, Mapping[str, int], int]],
     ) -> None:
-        """`staying` leaves out pods that are leaving. `held` is for wishes, which come with sizes and a count."""
+        """`staying` leaves out pods that are leaving, and what others hold of devices that have gone, which is `lost`.
+
+        `held` is for wishes, which come with sizes and a count.
+        """
         self.guaranteed = guaranteed
         self.staying = staying
+        self.lost = lost
         self.waiting: Tally = Counter()
         self.held = held
         self.owed: dict[str, set[str]] = {}  # By model: branches with work waiting that fits their guarantee.
@@ -61,9 +66,9 @@ class Balance:
 
     def may_take(self, path: Path, wanted: Mapping[str, int] | None, losses: Sequence[Loss]) -> bool:
         """The losses are other queues'. With nothing `wanted` yet, whether any amount might do."""
-        lost: Tally = Counter()
+        taken: Tally = Counter()
         for loss in losses:
-            add(lost, loss.path, loss.sizes)
+            add(taken, loss.path, loss.sizes)
         for loss in losses:
             ours = tuple(branch for branch in path if branch not in loss.path)
             theirs = [branch for branch in loss.path if branch not in path]
@@ -73,12 +78,12 @@ class Balance:
             if gains.keys().isdisjoint(loss.sizes):
                 return False
             by_guarantee = judge(self._within(self.guaranteed, ours, m, n) for m, n in gains.items()) and all(
-                self.staying[branch, m] - lost[branch, m] + size > self.guaranteed[m][branch]
+                self.staying[branch, m] - taken[branch, m] + size > self.guaranteed[m][branch]
                 for m, size in loss.sizes.items()
                 for branch in theirs
             )
             by_share = judge(self._within(self.shares, ours, m, n) == ours for m, n in gains.items()) and all(
-                self.staying[branch, m] - lost[branch, m] >= max(self.shares[m][branch], self.guaranteed[m][branch])
+                self.staying[branch, m] - taken[branch, m] >= max(self.shares[m][branch], self.guaranteed[m][branch])
                 for m in loss.sizes
                 for branch in theirs
             )

@@ -1,7 +1,7 @@
 """The accounts of one tree of queues. What is derived is worked out when it is asked for, and kept while it is true."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 
 from moorage.model.requests import Booking
 from moorage.placement.holds import Heir, Holds
@@ -33,7 +33,7 @@ class Books:
 
     def guaranteed(self) -> Guarantees:
         """Of every model that the cluster has, or that is still held."""
-        fleet, held = self.fleet, {model for model, size in self.usage.beside_lost_devices.items() if size}
+        fleet, held = self.fleet, {model for _, model in self.usage.lost}
         if self._guaranteed[0] != (version := (fleet.version, frozenset(held))):
             models = sorted(fleet.models | held)
             by_model = {model: guarantees(self.tree, model, fleet.capacity[model]) for model in models}
@@ -41,7 +41,7 @@ class Books:
         return self._guaranteed[1]
 
     def turns(self) -> Turns:
-        return Turns(self.tree, self.guaranteed(), self.usage.used)
+        return Turns(self.tree, self.guaranteed(), self.usage.used, self.usage.lost)
 
     def committed(self, but: Heir = "") -> Tally:
         """With the room that pods were evicted for, so that nothing uses up the limit before its heir starts."""
@@ -55,14 +55,16 @@ class Books:
         """`leaving` are the uids of pods that are on their way out."""
         version = self.version, frozenset(leaving)
         if self._balance is None or self._balance[0] != version:
-            staying = self.usage.used - self.tally(filter(None, map(self._ledger.bookings.get, leaving)))
+            going = list(filter(None, map(self._ledger.bookings.get, leaving)))
+            lost = self.usage.lost - self._tally(going, self.usage.lost_size_of)
+            staying = self.usage.used - self._tally(going, self.usage.size_of) - lost
             wishes = [
                 (self.tree.path_of(wish.account), self.sizes(wish), count)
                 for wish, count in self._demand.wishes.items()
                 if not self.tree.refusal(wish.account)
             ]
             held = self._held(self._holds.by_heir)
-            self._balance = version, Balance(self.tree, self.guaranteed(), staying, held, wishes)
+            self._balance = version, Balance(self.tree, self.guaranteed(), staying, lost, held, wishes)
         return self._balance[1]
 
     def sizes(self, wish: Wish) -> Counter[str]:
@@ -74,10 +76,10 @@ class Books:
             sizes.update(self.usage.size_of(booking))
         return sizes
 
-    def tally(self, bookings: Iterable[Booking]) -> Tally:
+    def _tally(self, bookings: Iterable[Booking], size_of: Callable[[Booking], Mapping[str, int]]) -> Tally:
         tally: Tally = Counter()
         for booking in bookings:
-            add(tally, self.tree.path_of(booking.account), self.usage.size_of(booking))
+            add(tally, self.tree.path_of(booking.account), size_of(booking))
         return tally
 
     def _held(self, heirs: Iterable[Heir]) -> Tally:

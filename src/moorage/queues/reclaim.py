@@ -29,7 +29,7 @@ class Reclaim:
         self._bookings = bookings
         self._gang_of = gang_of
         self._path = books.tree.path_of(claimant.account)
-        self._limits = Limits(books.tree, books.fleet, balance.staying + balance.held)
+        self._limits = Limits(books.tree, books.fleet, balance.staying + balance.lost + balance.held)
         self._losses: dict[str, Loss] = {}
 
     def allows(self, places: Sequence[Booking], pods: Sequence[Occupant]) -> bool:

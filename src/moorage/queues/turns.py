@@ -16,10 +16,11 @@ _OWED, _BORROWING, _WEIGHTLESS = range(3)
 
 
 class Turns:
-    def __init__(self, tree: Tree, guaranteed: Guarantees, used: Tally) -> None:
+    def __init__(self, tree: Tree, guaranteed: Guarantees, used: Tally, lost: Tally) -> None:
         self._tree = tree
         self._guaranteed = guaranteed
         self._used = used
+        self._lost = lost
 
     def rank(self, path: Path, models: Collection[str]) -> Rank:
         """From the top down, but a team below its guarantee does not wait for what its siblings have borrowed."""
@@ -33,15 +34,18 @@ class Turns:
             for depth, parent in enumerate((ROOT, *path[:-1])):
                 owed = min(levels[depth:])[0] == _OWED
                 for rival in self._tree.children[parent]:
-                    borrows = rival != path[depth] and self._used[rival, model] > lines[rival]
+                    borrows = rival != path[depth] and self._in_use(rival, model) > lines[rival]
                     if borrows and (owed or levels[depth] < self._level(rival, [model])):
                         return True
         return False
 
+    def _in_use(self, branch: str, model: str) -> int:
+        return self._used[branch, model] - self._lost.get((branch, model), 0)
+
     def _level(self, branch: str, models: Collection[str]) -> Level:
         used = guarantee = weight = 0
         for model in models:
-            used += self._used[branch, model]
+            used += self._in_use(branch, model)
             guarantee += self._guaranteed[model][branch]
             weight = max(weight, self._tree.weight(branch, model))
         if used < guarantee:

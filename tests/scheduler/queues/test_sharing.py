@@ -70,6 +70,36 @@ async def test_a_pod_on_a_deleted_node_counts_until_it_goes(world, model):
 
 
 @simulated
+async def test_pods_on_a_deleted_node_do_not_make_their_queue_a_borrower(world):
+    on_kept = {"nodeSelector": {"kubernetes.io/hostname": "kept"}}
+    put(world, queue("a", guarantee=2), queue("b", guarantee=2))
+    world.add(node("lost", 2), *pods("a", 2))
+    await world.start()
+    await world.until(lambda: running(world, "a") == 2)
+    world.api.remove(NODES, "lost")
+    world.add(node("kept", 2), node("other", 2), *pods("a", 2, prefix="next", **on_kept))
+    await world.until(lambda: running(world, "next") == 2)
+    world.add(*pods("b", 2, **on_kept))
+    assert await settle(world) == []
+
+    world.add(node("lost", 2))
+    assert sorted(await settle(world)) == ["next-0", "next-1"]
+
+
+@simulated
+async def test_a_queue_that_has_lost_its_node_reclaims_its_guarantee_but_only_up_to_its_limit(world):
+    put(world, queue("a", guarantee=2, limit=3), queue("b"))
+    world.add(node("lost", 2), *pods("a", 2))
+    await world.start()
+    await world.until(lambda: running(world, "a") == 2)
+    world.api.remove(NODES, "lost")
+    world.add(node("kept", 2), *pods("b", 2))
+    await world.until(lambda: running(world, "b") == 2)
+    world.add(*pods("a", 2, prefix="next"))
+    assert len(await settle(world)) == running(world, "next") == 1
+
+
+@simulated
 async def test_a_parents_limit_binds_its_children_together(world):
     put(world, queue("lab", limit=3), queue("a", parent="lab"), queue("b", parent="lab"))
     world.add(node("n", 8), *pods("a", 3), *pods("b", 3))
