@@ -4,9 +4,6 @@ import contextlib
 import logging
 from collections.abc import Callable, Hashable, Iterator
 
-import numpy as np
-from numpy.typing import NDArray
-
 from moorage.gangs.allowance import plan_within_limits
 from moorage.gangs.gang import NO_VERDICT, Gang, Seat, Verdict
 from moorage.gangs.giving_way import holdings, who_gives_way
@@ -17,6 +14,7 @@ from moorage.placement.ledger import Ledger, Version
 from moorage.placement.steps import Steps
 from moorage.planning.planner import Plan, Planner, Problem
 from moorage.planning.shortfall import Shortfall
+from moorage.planning.wants import Wants
 
 log = logging.getLogger(__name__)
 
@@ -63,14 +61,17 @@ class Attempts:
         """Not if a member may have left room that is yet to be reserved."""
         return not (gang.seats and self._keeper.is_stale(gang))
 
+    def wants(self, gang: Gang) -> Wants:
+        return self._planner.wants(gang.problems)
+
     @contextlib.contextmanager
-    def paused(self, gang: Gang) -> Iterator[NDArray[np.bool_]]:
-        """Between steps of its attempt, so that pods may be placed. Gives the rows that they should leave to it."""
-        of_use = self._planner.rows_of_use(gang.problems)
+    def paused(self, gang: Gang) -> Iterator[Wants]:
+        """Between steps of its attempt, so that pods may be placed. Gives what they should leave to it."""
+        wants = self.wants(gang)
         self._lifts.close()
         self._keeper.paused = gang
         try:
-            yield of_use
+            yield wants
         finally:
             self._keeper.paused = None
             self._lift_for(gang)

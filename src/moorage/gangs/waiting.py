@@ -58,6 +58,9 @@ class Waiting:
 
         self.retry(gang for gang, wanted in self.gangs.items() if len(wanted) > _FEW or any(map(helps, wanted)))
 
+    def due(self) -> list[Gang]:
+        return list(self._due)
+
     def first_due(self) -> Gang | None:
         """Repairs come first, then the rank of the queue, then the gang's own order."""
         if not self._turns:

@@ -18,10 +18,11 @@ from moorage.planning import network
 from moorage.planning.company import Company
 from moorage.planning.layout import Layout, Path
 from moorage.planning.needs import Needs
-from moorage.planning.room import REQUESTS_KEPT, Room
+from moorage.planning.room import Room
 from moorage.planning.search import Appeal, Search
 from moorage.planning.shortfall import Shortfall, describe
 from moorage.planning.tree import Tree
+from moorage.planning.wants import Wants
 
 SEARCH_LIMIT = 10_000  # Placements tried for one gang, beyond a few for each member.
 MAX_DISTINCT_REQUESTS = 1024
@@ -85,13 +86,8 @@ class Planner:
             shortfall = replace(shortfall, limited=shortfall.limited or outcome.limited)
         return shortfall
 
-    def rows_of_use(self, problems: Iterable[Problem]) -> NDArray[np.bool_]:
-        """By row: false only if no member has room there."""
-        requests = {request for problem in problems for request in problem.wanted.values()}
-        of_use = np.full(len(self.ledger.table.arrays.nodes), len(requests) > REQUESTS_KEPT)
-        for request in requests if len(requests) <= REQUESTS_KEPT else ():
-            of_use |= self._room.of(request) > 0
-        return of_use
+    def wants(self, problems: Iterable[Problem]) -> Wants:
+        return Wants(self.ledger, self._room, (problem.wanted for problem in problems))
 
     def _plan(self, problem: Problem, leaning: Leaning | None) -> Steps[Plan | Shortfall]:
         requests = set(problem.wanted.values())

@@ -6,6 +6,7 @@ Its owner feeds events to `cluster`, calls `next_turn` until that gives nothing,
 import math
 from collections import deque
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from moorage.placement.holds import Heir
 from moorage.placement.labels import Mask
 from moorage.placement.steps import Steps
 from moorage.scheduler.deciding.finder import Finder
+from moorage.scheduler.deciding.interlude import Interlude
 from moorage.scheduler.deciding.lines import Line, Lines
 from moorage.scheduler.deciding.outlet import Outlet
 from moorage.scheduler.deciding.remedy import Remedy
@@ -87,20 +89,23 @@ class Decider(Listener):
     def attempt(self, gang: Gang) -> Steps[None]:
         """Call neither `next_turn` nor `work` until it ends: the ledger may hold trials.
 
-        One that takes long pauses now and then, to place pods on nodes that are of no use to the gang.
+        One that takes long pauses now and then, to place pods in room that the gang cannot use.
         """
         keeper, attempts, now = self._keeper, self.cluster.attempts, self.cluster.now
         keeper.tidy()
         if keeper.first_due() is not gang:
             return
         pause_at = now() + _PLANNING_SECONDS
-        with closing(attempts.attempt(gang)) as steps:
-            for _ in steps:
-                yield
-                if now() >= pause_at and self.lines.next_line() and attempts.may_pause(gang):
-                    with attempts.paused(gang) as kept:
-                        self._decide_beside(kept)
-                    pause_at = now() + _PLANNING_SECONDS
+        try:
+            with closing(attempts.attempt(gang)) as steps:
+                for _ in steps:
+                    yield
+                    if now() >= pause_at and self.lines.next_line() and attempts.may_pause(gang):
+                        with attempts.paused(gang) as wants:
+                            self._decide_in(Interlude(self.cluster, self.lines, gang, wants))
+                        pause_at = now() + _PLANNING_SECONDS
+        finally:
+            self.lines.take_back()
 
     def next_alarm(self) -> float:
         """When `next_turn` has something to do, if nothing happens before."""
@@ -216,46 +221,54 @@ class Decider(Listener):
         if pod and isinstance(need, Request) and (booking := self._finder.place_in_hold(pod, need)):
             self._place(pod, need, booking)
 
-    def _decide_beside(self, kept: Mask) -> None:
+    def _decide_in(self, interlude: Interlude) -> None:
         ends_at = self.cluster.now() + _PAUSE_SECONDS
         for _ in range(_DECISIONS_PER_PAUSE):
             self._keeper.tidy()
             self._admission.review()
             self._finder.unpark_helped()
-            if not ((line := self.lines.next_line()) and self._decide(line, kept) and self.cluster.now() < ends_at):
+            if not (line := self.lines.next_line()):
+                return
+            if (kept := interlude.kept_from(line)) is None:
+                self.lines.set_aside(line)
+            else:
+                self._decide(line, kept)
+            if self.cluster.now() >= ends_at:
                 return
 
-    def _decide(self, line: Line, kept: Mask | None = None) -> bool:
-        """Returns False, and leaves the line ready, if it fits only on rows that are `kept`."""
+    def _decide(self, line: Line, kept: Mask | None = None) -> None:
+        """Sets the line aside if it fits only on rows that are `kept`."""
         pod = line.first()
         assert isinstance(pod.need, Request)
         if (request := self._admission.admit(pod, pod.need)) is None:
-            return True
+            return
         if request != line.request:
             line = self.lines.narrow(line, request)
         request = line.request
         self._outlet.decided()
         if (booking := self._finder.place_or_park(line)) is None:
             self.rationing.settled(pod)
-            return True
+            return
         if self._outlet.is_stuck(booking.node):
             booking = self._choose_unlocked(request) or booking
         if kept is not None and kept[self.engine.ledger.nodes[booking.node].row]:
-            booking = self.engine.choose(request, np.flatnonzero(~kept), Effort())
+            booking = self._choose_briefly(request, kept)
         if booking:
-            self._place(pod, request, booking)
-        return booking is not None
+            self._place(pod, request, booking, kept)
+        else:
+            self.lines.set_aside(line)
 
-    def _place(self, pod: PendingPod, request: Request, booking: Booking) -> None:
+    def _place(self, pod: PendingPod, request: Request, booking: Booking, kept: Mask | None = None) -> None:
         if booking.grants or booking.unnamed:
-            if (charged := self._admission.charge(pod, request, booking, self._choose_briefly)) is None:
+            choose = partial(self._choose_briefly, kept=kept)
+            if (charged := self._admission.charge(pod, request, booking, choose)) is None:
                 return
             booking = charged
         self.cluster.assume(pod, booking)
         self._outlet.bind(pod, booking, "")
 
-    def _choose_briefly(self, request: Request) -> Booking | None:
-        return self.engine.choose(request, None, Effort())
+    def _choose_briefly(self, request: Request, kept: Mask | None) -> Booking | None:
+        return self.engine.choose(request, None if kept is None else np.flatnonzero(~kept), Effort())
 
     def _choose_unlocked(self, request: Request) -> Booking | None:
         ledger = self.engine.ledger

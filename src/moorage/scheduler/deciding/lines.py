@@ -42,6 +42,7 @@ class Lines:
         self.parked: dict[Hashable, Line] = {}
         self._rank = rank
         self._ready: dict[Hashable, Line] = {}
+        self._aside: dict[Line, None] = {}  # Ready, but given no turn for now.
         self._line_of: dict[str, Line] = {}
         # A heap for each queue. Every ready line has an entry that is no later than its first pod. Others are skipped.
         self._turns: dict[str, list[tuple[Order, int, Line]]] = {}
@@ -96,6 +97,16 @@ class Lines:
         self._ready[line.key] = self.parked.pop(line.key)
         self._offer_turn(line)
 
+    def set_aside(self, line: Line) -> None:
+        """Let the lines behind a ready one pass, until `take_back`."""
+        self._aside[line] = None
+
+    def take_back(self) -> None:
+        lines, self._aside = self._aside, {}
+        for line in lines:
+            if self._ready.get(line.key) is line:
+                self._offer_turn(line)
+
     def is_parked(self, line: Line) -> bool:
         return self.parked.get(line.key) is line
 
@@ -103,7 +114,7 @@ class Lines:
         turns = self._turns[queue]
         while turns:
             order, _, line = turns[0]
-            if self._ready.get(line.key) is not line:
+            if self._ready.get(line.key) is not line or line in self._aside:
                 heapq.heappop(turns)
             elif (current := line.first().order) != order:
                 heapq.heapreplace(turns, (current, next(self._ties), line))
