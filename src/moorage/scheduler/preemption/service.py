@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from moorage.dialects import disruption, writes
 from moorage.kube.client import Client
+from moorage.kube.clock import wait_for
 from moorage.kube.errors import ApiError, Conflict, NotFound, RequestFailed
 from moorage.kube.resources import PODS, Ref
 from moorage.model.occupants import Occupant
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _MOST_IN_FLIGHT = 16
 _ATTEMPTS, _PAUSE_SECONDS = 3, 1.0  # For an eviction that gets no verdict.
+_FORGETTING_SECONDS = 5  # That a nominated pod has gone is no news of the preemptor's.
 
 
 class PreemptionService:
@@ -35,7 +37,7 @@ class PreemptionService:
         preemptor = self._preemptor
         async with asyncio.TaskGroup() as tasks:
             while True:
-                await self._has_news.wait()
+                await wait_for(self._has_news, self._client.clock, _FORGETTING_SECONDS if self._written else None)
                 self._has_news.clear()
                 preemptions = [preemptor.preemptions.popleft() for _ in range(len(preemptor.preemptions))]
                 nominations, preemptor.nominations = preemptor.nominations, {}
