@@ -17,7 +17,7 @@ from moorage.placement.engine import warm_up
 from moorage.replay.offline import replay_offline
 
 STEP = 10
-_NO_FASTER = Target("<=", STEP, "the cluster's growth")
+_NEARLY_CONSTANT = Target("<=", 2, "there are also ten times as many")
 # Work that is the same for each node comes out near 10, on either side, as less of it fits the processor's caches.
 _IN_PROPORTION = Target("<=", 1.5 * STEP, "the cluster's growth, and half as much for noise")
 
@@ -50,7 +50,7 @@ def run(suite: Suite) -> Findings:
         step = f"{large.nodes:,} against {small.nodes:,}"
         findings.figures += [
             Figure(f"{step}: loading", large.load_seconds / small.load_seconds, "x", _IN_PROPORTION),
-            Figure(f"{step}: a decision", large.decision_seconds / small.decision_seconds, "x", _NO_FASTER),
+            Figure(f"{step}: a decision", large.decision_seconds / small.decision_seconds, "x", _NEARLY_CONSTANT),
             Figure(f"{step}: memory", large.memory_mib / max(small.memory_mib, 1), "x", _IN_PROPORTION),
         ]
     findings.notes.append(

@@ -12,7 +12,7 @@ from msgspec import Struct
 from bench.ceiling import IN_FLIGHT, ceiling_subject
 from bench.findings import Figure, Findings, Target
 from bench.rig import Rig, Subject, create_pods
-from bench.scale_ordeals import Endurance, put_through
+from bench.scale_ordeals import PODS_PER_WAITER, Endurance, put_through
 from bench.scale_probes import REVIEW_SECONDS, SMALL_POD_SECONDS, Replica, Strain
 from bench.suite import Sizes, Suite, median_rate
 from bench.throughput import PERCENT_OF_CEILING
@@ -28,6 +28,7 @@ RENEWAL_GAP_SECONDS = Target("<=", 3, "the period and 1 s")
 WEBHOOK_MS = Target("<=", 250)
 SMALL_POD_WAIT_SECONDS = Target("<=", 2)
 _TIMES_SMALLER = 4
+_STARTS = 3  # At each size. Growth divides two differences, which one noisy start would swamp.
 GROWTH = Target("<=", 1.25 * _TIMES_SMALLER, f"{_TIMES_SMALLER} is linear")
 
 _Round = TypeVar("_Round")
@@ -68,14 +69,16 @@ def run(suite: Suite) -> Findings:
     notes = [
         f"{nodes:,} simulated nodes of {GPUS_PER_NODE} GPUs and {pods:,} waiting pods, as in the throughput "
         f"benchmark. All of them are timed: once by ready-made Bindings, {IN_FLIGHT} at a time, and once by a lone "
-        f"Moorage, each on a fresh etcd and kube-apiserver. Figures are medians; rounds: {suite.rounds}.",
+        f"Moorage, each on a fresh etcd and kube-apiserver. Figures are medians, or the worst where they say so; "
+        f"rounds: {suite.rounds}.",
         f"That leader then serves a scrape, places a gang of {sizes.gang_pods:,} whole nodes, and preempts for a pod "
         f"that could use any node. Meanwhile a small pod is created every {SMALL_POD_SECONDS:g} s, and the webhook is "
         f"called every {REVIEW_SECONDS:g} s.",
-        "A standby is started, the leader gets SIGKILL just after a renewal, and one pod is created. Nothing else "
-        "changes. The standby reaches the server through a relay in the benchmark's process, which then refuses to "
-        "resume its watches, so that it lists everything again.",
-        "Growth compares the two larger starts, each less the start on one node.",
+        f"Then {pods // PODS_PER_WAITER:,} pods come that fit nowhere. A standby is started, the leader gets SIGKILL "
+        "just after a renewal, and one pod is created. The standby reaches the server through a relay in the "
+        "benchmark's process, which then refuses to resume its watches, so that it lists everything again. Few "
+        "objects have changed by then.",
+        f"Growth compares the two larger starts, each less the start on one node. Each is a median of {_STARTS}.",
     ]
     return Findings(figures=figures, notes=notes, faults=[fault for each in endurances for fault in each.faults])
 
@@ -91,15 +94,17 @@ def _check_room(subject: Subject, sizes: Sizes) -> None:
 
 
 def _ceiling(nodes: int, pods: int, starts: list[_Start]) -> Subject:
-    async def time_a_start(rig: Rig, _subject: Subject) -> None:
-        replica, began = Replica(rig, "moorage"), time.monotonic()
-        replica.start(rig.plane.kubeconfig)
-        await replica.until("/leader")
-        usage = replica.usage()
-        starts.append(_Start(time.monotonic() - began, usage.cpu_seconds, usage.peak_mib))
+    async def time_starts(rig: Rig, _subject: Subject) -> None:
+        for number in range(_STARTS):
+            replica, began = Replica(rig, f"start-{number}"), time.monotonic()
+            replica.start(rig.plane.kubeconfig)
+            await replica.until("/leader")
+            usage = replica.usage()
+            starts.append(_Start(time.monotonic() - began, usage.cpu_seconds, usage.peak_mib))
+            rig.plane.processes[replica.name].stop()
 
     name = f"ceiling on {counted(nodes, 'node')}"
-    return replace(ceiling_subject(nodes, pods), name=name, prepare=_prepare, afterwards=time_a_start)
+    return replace(ceiling_subject(nodes, pods), name=name, prepare=_prepare, afterwards=time_starts)
 
 
 def _moorage(ceiling: Subject, gang_pods: int, endurances: list[Endurance]) -> Subject:
@@ -132,10 +137,10 @@ def _endurance_figures(rounds: list[Endurance]) -> Iterable[Figure]:
 
 def _strain_figures(ordeal: str, rounds: list[Strain]) -> Iterable[Figure]:
     yield Figure(f"{ordeal} took", _median(rounds, lambda each: each.took), "s")
-    gap, webhook = _median(rounds, lambda each: each.renewal_gap), _median(rounds, lambda each: each.webhook)
+    gap, webhook = max(each.renewal_gap for each in rounds), max(each.webhook for each in rounds)
     yield Figure(f"{ordeal}: longest gap between renewals", gap, "s", RENEWAL_GAP_SECONDS)
     yield Figure(f"{ordeal}: slowest answer of the webhook", 1000 * webhook, "ms", WEBHOOK_MS)
-    wait = _median(rounds, lambda each: each.small_pod)
+    wait = max(each.small_pod for each in rounds)
     yield Figure(f"{ordeal}: a small pod's longest wait", wait, "s", SMALL_POD_WAIT_SECONDS)
 
 

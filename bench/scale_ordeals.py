@@ -15,6 +15,8 @@ from moorage.dialects.objects import Pod
 from moorage.kube.resources import NODES, PODS, Resource
 from moorage.sandbox.fleet import RACK
 
+PODS_PER_WAITER = 10
+
 _PRIORITY_CLASSES = Resource("scheduling.k8s.io", "v1", "priorityclasses", namespaced=False)
 _URGENT = "urgent"
 
@@ -37,6 +39,7 @@ async def put_through(rig: Rig, subject: Subject, leader: Replica, gang_pods: in
         strains["a preemption"] = await _preemption(rig, subject, probes, leader)
 
         announce("a failover and a relist")
+        await _add_backlog(rig, subject)
         standby.start(relay.kubeconfig)
         await standby.until("/readyz")
         leader_mib, standby_mib = leader.usage().peak_mib, standby.usage().peak_mib
@@ -95,6 +98,13 @@ async def _preemption(rig: Rig, subject: Subject, probes: Probes, leader: Replic
         await until(rig, "no node was nominated", nominee)
 
     return await probes.during(leader, preempt)
+
+
+async def _add_backlog(rig: Rig, subject: Subject) -> None:
+    """A standby puts waiting pods aside, so taking over costs it time for each."""
+    too_much = subject.fleet[0].cpu_milli + 1
+    numbers = range(len(subject.jobs) // PODS_PER_WAITER)
+    await for_each(numbers, lambda number: rig.client.create(PODS, _cpu_pod(f"waiter-{number}", too_much)))
 
 
 async def _relist(rig: Rig, relay: Relay, subject: Subject) -> None:
