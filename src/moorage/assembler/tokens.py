@@ -14,6 +14,7 @@ from msgspec import Struct
 from moorage.assembler.metrics import Metrics
 from moorage.assembler.refusals import Refusal
 from moorage.dialects.instances.keys import TOKEN_AUDIENCE
+from moorage.inputs.json_text import MALFORMED
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
 from moorage.kube.resources import Ref
@@ -114,7 +115,7 @@ class Tokens:
         """By the token's own claim, whose signature the API server has just checked."""
         try:
             claims = msgspec.json.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), type=_Claims)
-        except (IndexError, ValueError, msgspec.DecodeError):
+        except (IndexError, ValueError, *MALFORMED):
             return _UNDATED_SECONDS
         return claims.exp - self._clock.now().timestamp()
 

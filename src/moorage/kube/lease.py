@@ -13,9 +13,9 @@ import logging
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from moorage.kube.client import Client
@@ -34,7 +34,7 @@ _TICK_SECONDS = 0.001  # A timer may fire a little early.
 
 class _Spec(Struct, frozen=True, rename="camel", omit_defaults=True):
     holder_identity: str = ""
-    lease_duration_seconds: int | None = None
+    lease_duration_seconds: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     acquire_time: str | None = None
     renew_time: str | None = None
     lease_transitions: int = 0

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Struct, field
 
+from moorage.inputs.json_text import MALFORMED
 from moorage.kube.client import Client
 from moorage.kube.errors import KubeError
 from moorage.kube.resources import TOKEN_REVIEWS, Resource
@@ -75,5 +76,5 @@ async def _review(client: Client, resource: Resource, kind: str, spec: object) -
     )
     try:
         return msgspec.json.decode(answer, type=_Review).status
-    except msgspec.DecodeError as error:
+    except MALFORMED as error:
         raise KubeError(f"cannot read the answer to a {kind}: {error}") from None

@@ -1,5 +1,5 @@
 """Every parser that Moorage has, by name."""
 
-from tests.fuzz.targets import bodies, cluster, files, node, records
+from tests.fuzz.targets import answers, bodies, cluster, files, node, records
 
-TARGETS = cluster.TARGETS | records.TARGETS | bodies.TARGETS | files.TARGETS | node.TARGETS
+TARGETS = cluster.TARGETS | records.TARGETS | bodies.TARGETS | answers.TARGETS | files.TARGETS | node.TARGETS

@@ -20,8 +20,10 @@ from moorage.replay.timed.clock import SimulatedClock
 from moorage.scheduler.deciding.decider import Decider
 from moorage.scheduler.deciding.outlet import Outlet
 from moorage.scheduler.settings import Settings
-from tests.fuzz import scenes
 from tests.fuzz.mutations import encode
+from tests.fuzz.scenes.devices import FOREIGN, NATIVE
+from tests.fuzz.scenes.gangs import GANG_OBJECTS, GANGS
+from tests.fuzz.scenes.rules import RULES, SHARING
 from tests.fuzz.target import LONGEST_ERROR, Target
 from tests.support.manifests import as_node, as_pod, node, pod
 
@@ -159,11 +161,11 @@ def _lines(scene):
 TARGETS = {
     name: Target(_schedule, samples, _Refusal, _lines)
     for name, samples in {
-        "native-devices": scenes.NATIVE,
-        "foreign-devices": scenes.FOREIGN,
-        "rules-and-volumes": scenes.RULES,
-        "queues-and-moves": scenes.SHARING,
-        "gang-declarations": scenes.GANGS,
-        "gang-objects": scenes.GANG_OBJECTS,
+        "native-devices": NATIVE,
+        "foreign-devices": FOREIGN,
+        "rules-and-volumes": RULES,
+        "queues-and-moves": SHARING,
+        "gang-declarations": GANGS,
+        "gang-objects": GANG_OBJECTS,
     }.items()
 }

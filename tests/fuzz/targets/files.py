@@ -25,8 +25,9 @@ from moorage.replay.timed.simulation import simulate
 from moorage.replay.timed.staging import Wishes, stage
 from moorage.replay.trace import read_nodes
 from moorage.scheduler.settings import Settings
-from tests.fuzz import scenes
 from tests.fuzz.mutations import YAML_FRAGMENTS, as_text
+from tests.fuzz.scenes.builders import NOW
+from tests.fuzz.scenes.devices import FOREIGN
 from tests.fuzz.target import LONGEST_ERROR, Target, saved
 from tests.support import traces
 from tests.support.manifests import as_node, as_pod, grant, node, pod
@@ -38,7 +39,7 @@ _PODS = b"name,cpu_milli,memory_mib,num_gpu,gpu_milli,queue\np,1000,1024,1,500,t
 
 def _use_catalog(catalog):
     configuration(catalog, {})
-    for scene in scenes.FOREIGN:
+    for scene in FOREIGN:
         first, *_, last = scene.values()
         engine = Engine()
         engine.set_node(read_node(as_node(first), catalog=catalog))
@@ -94,7 +95,7 @@ def _rows(*lines):
 
 
 def _listed(kind, manifest):
-    metadata = manifest["metadata"] | {"uid": manifest["metadata"]["name"], "creationTimestamp": scenes.NOW}
+    metadata = manifest["metadata"] | {"uid": manifest["metadata"]["name"], "creationTimestamp": NOW}
     return manifest | {"apiVersion": "v1", "kind": kind, "metadata": metadata}
 
 
@@ -121,7 +122,7 @@ _SNAPSHOTS = (
     {"items": [_NODE, *_PODS_LISTED]},
     {
         "version": 1,
-        "takenAt": scenes.NOW,
+        "takenAt": NOW,
         "objects": {"nodes": [_NODE], "pods": _PODS_LISTED},
         "unreadable": [_CASUALTY],
     },
@@ -151,7 +152,7 @@ TARGETS = {
     "kubeconfig": _yaml(_kubeconfig, _KUBECONFIG, refusal=BadConfig),
     "plugin-output": Target(
         lambda data: read_credentials(data, kubeconfig.Plugin("v1", "login")),
-        ({"status": {"token": "t", "expirationTimestamp": scenes.NOW}},),
+        ({"status": {"token": "t", "expirationTimestamp": NOW}},),
         BadConfig,
     ),
     "queues-file": _yaml(_queues, {"items": [queue("team", 1, 2, model="T4", weight=2)]}),

@@ -30,7 +30,7 @@ from moorage.replay.timed.pruning import Pruner
 from moorage.sandbox.faults import read_faults
 from moorage.sdk import arguments
 from tests.fuzz.mutations import YAML_FRAGMENTS, as_text, encode
-from tests.fuzz.scenes import NOW, ZONE
+from tests.fuzz.scenes.builders import NOW, ZONE
 from tests.fuzz.target import LONGEST_ERROR, Target
 from tests.support.instances import ascend_member, instance, member
 from tests.support.manifests import grant, pod

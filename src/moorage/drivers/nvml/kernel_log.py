@@ -14,7 +14,7 @@ from moorage.model.health import Change, Signal
 
 # A priority of two digits, or above 7, is that of a line that a program wrote and the kernel did not.
 _XID = re.compile(
-    r"[0-7],(?P<record>[0-9]+),[^;]*;NVRM: Xid \((?:PCI:)?(?P<slot>[0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
+    r"[0-7],(?P<record>[0-9]{1,20}),[^;]*;NVRM: Xid \((?:PCI:)?(?P<slot>[0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
     r"[^)]*\): (?P<xid>[0-9]{1,9}),(?P<detail>.*)"
 )
 _KEPT = 16  # For each GPU and Xid, so that a storm of one Xid pushes out no other.
