@@ -145,3 +145,13 @@ def test_no_plan_holds_up_a_gangs_binds_and_no_pod_passes_the_gang_that_waits_fo
     scene.add(*gang("next", 1, 1), pod("small", 1))
     assert [scene.decider.next_turn() for _ in range(20)] == [True] * 20
     assert (len(scene.bound), "small" in scene.bound) == (20, False)
+
+
+def test_room_for_a_few_of_many_parked_lines_gives_the_rest_no_turn(monkeypatch):
+    tenant, decisions = running("tenant", "a", [0]), itertools.count()
+    scene = Scene(node("a"), tenant, *(pod(f"p-{number:03}", 1, 1600 - number) for number in range(200)))
+    scene.decide()
+    monkeypatch.setattr(scene, "decided", decisions.__next__)
+    scene.remove(tenant)
+    scene.decide()
+    assert (list(scene.bound), next(decisions)) == ([f"p-{number:03}" for number in range(10)], 10)

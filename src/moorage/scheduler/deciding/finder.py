@@ -24,7 +24,7 @@ from moorage.scheduler.deciding.lines import Line, Lines
 from moorage.scheduler.state.pending import PendingPod
 
 _FEW_NODES = 8  # Up to this many, asking each node directly is cheaper than a decision.
-_UNPARKED_SINGLY = 4  # After so many, room is plentiful, and all the other lines are asked at once.
+_UNPARKED_SINGLY = 64  # After so many, sorting the other lines again and again has cost as much as a turn for each.
 
 
 @dataclass(slots=True)
@@ -115,17 +115,19 @@ class Finder:
         """
         if self._deferral.nodes:
             self._gained |= self._deferral.take_due()
+        in_order = False
         if self._gained:
             self._offered, self._gained = self._offered | self._gained, set()
             self._unasked, self._singly = self._deferral.lines_to_ask(self._offered), _UNPARKED_SINGLY
         elif self._unasked:
             self._unasked = list(filter(self._lines.is_parked, self._unasked))
+            in_order = len({line.queue for line in self._unasked}) == 1  # A placement reorders only queues.
         else:
             return
         lines, self._unasked = self._unasked, []
         few = len(self._offered) <= _FEW_NODES
         books = [book for node in self._offered if (book := self._engine.ledger.nodes.get(node))] if few else []
-        if few:
+        if few and not (in_order and self._worth_asking(lines[:1], books)):
             lines = self._worth_asking(lines, books)
         unclaimed = functools.cache(lambda: [book.unclaimed() for book in books])
         total = Effort()

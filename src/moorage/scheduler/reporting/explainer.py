@@ -16,7 +16,7 @@ from moorage.gangs.gang import Gang, Key
 from moorage.kube.clock import Clock
 from moorage.placement.reasons import Explanation, explain
 from moorage.scheduler.deciding.lines import Line, Lines
-from moorage.scheduler.pacing import run_steps
+from moorage.scheduler.pacing import run_in_spare_time
 from moorage.scheduler.reporting import held_room
 from moorage.scheduler.reporting.reporter import Reporter
 from moorage.scheduler.state.cluster import Cluster
@@ -115,7 +115,7 @@ class Explainer:
         old, ledger_clock = self._findings.get(line), self._ledger.table.clock
         if old and old.ledger_clock == ledger_clock:
             return old
-        explanation = await run_steps(explain(self._ledger, line.request))
+        explanation = await run_in_spare_time(explain(self._ledger, line.request), self._clock)
         since = old.headline_since if old and old.explanation.headline == explanation.headline else None
         finding = _Finding(explanation, ledger_clock, self._clock.monotonic() if since is None else since)
         self._findings[line] = finding
