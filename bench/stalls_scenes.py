@@ -143,6 +143,14 @@ async def _gang_with_rules(cluster: FullCluster) -> bool:
     return bound and len(cluster.emptied) == len(pods)
 
 
+async def _gang_with_launcher(cluster: FullCluster) -> bool:
+    """One more member asks for no GPU, so the gang has a use for every node. Its rule makes the plan a long one."""
+    *workers, last = gang("led", _TEAM, cluster.members + 1, 8, topology=_TOPOLOGY, affinity=apart_from("led"))
+    launcher = pod(Job("led-launcher", 0), _TEAM, annotations=last["metadata"]["annotations"], cpu_milli=1000)
+    launcher["metadata"]["labels"] = last["metadata"]["labels"] | {"app": "launcher"}
+    return await cluster.are_bound([*workers, launcher])
+
+
 async def _moves(cluster: FullCluster) -> bool:
     """A pod that may be moved stands on a few of those nodes, and there is room for them on one more."""
     pins = [pod(Job(f"pin-{number}"), _TEAM, annotations=MOVABLE) for number in range(_MOVES)]
@@ -164,6 +172,7 @@ SCENES: dict[str, Callable[[FullCluster], Awaitable[bool]]] = {
     "a gang preempts": _gang_preemption,
     "a gang with room": _gang_with_room,
     "a gang with anti-affinity": _gang_with_rules,
+    "a gang with a launcher": _gang_with_launcher,
     "moves for a gang": _moves,
 }
 # The first queue counts every pod, a new rule visits every pod, and a gang's trial plan needs its victims lifted.

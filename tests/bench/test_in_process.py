@@ -35,6 +35,7 @@ def texts_within(root):
             pending += [getattr(item, name, None) for name in names]
 
 
+@pytest.mark.lengthy
 def test_the_scheduler_remembers_no_pod_that_has_long_gone(monkeypatch):
     async def play(stage):
         turnover, uids, put = lifetimes.Turnover(stage), set(), stage.api.put
@@ -51,8 +52,7 @@ def test_the_scheduler_remembers_no_pod_that_has_long_gone(monkeypatch):
         await turnover.drain()
         await turnover.run_until(1500)  # Snapshots of the ledger last until they are next made.
         assert (turnover.tally.gangs > 0, stage.api.faults) == (True, [])
-        # The latest nominations are kept until there are others.
-        assert len(uids.intersection(texts_within(stage.scheduler))) <= 2
+        assert uids.intersection(texts_within(stage.scheduler)) == set()
 
     perform(play, lifetimes.SETTINGS)
 
@@ -67,7 +67,7 @@ def test_the_simulated_server_notices_an_overcommitted_device():
 
 
 @pytest.mark.lengthy
-@pytest.mark.parametrize(("benchmark", "targets"), [(growth, 6), (lifetimes, 1), (stalls, 20)])
+@pytest.mark.parametrize(("benchmark", "targets"), [(growth, 6), (lifetimes, 1), (stalls, 22)])
 def test_a_toy_run_passes_its_audit(benchmark, targets):
     findings = benchmark.run(Suite(Sizes(growth_nodes=1000, pod_lifetimes=500, stall_nodes=32)))
     assert (findings.faults, sum(bool(figure.target) for figure in findings.figures)) == ([], targets)
