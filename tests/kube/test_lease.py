@@ -106,6 +106,28 @@ async def test_the_deadline_counts_from_when_the_renewal_was_sent(world):
 
 
 @simulated
+async def test_a_leader_whose_term_lapsed_waits_as_long_as_a_rival_would(world):
+    a = Candidate(world, "a")
+    await world.clock.sleep(5)
+    a.wire.partition()
+    await world.until(lambda: a.ended)
+    a.wire.heal()
+    await world.until(lambda: len(a.began) == 2)
+    assert (a.ended, a.began) == ([4 + 10], [0, 4 + 15])
+
+
+@simulated
+async def test_stopping_just_after_a_term_lapsed_lets_no_rival_start_sooner(world):
+    a, b = await leader_and_standby(world)
+    a.wire.partition()
+    await world.until(lambda: a.ended)
+    a.wire.heal()
+    await a.stop()
+    await world.until(lambda: b.began)
+    assert b.began == [4 + 15]
+
+
+@simulated
 async def test_a_suspended_leader_knows_on_waking_and_starts_a_new_term(world):
     a, _ = await leader_and_standby(world)
     a.clock.suspend(11)

@@ -2,7 +2,8 @@
 
 No two machines' clocks are ever compared. The leader stops `renew_deadline_seconds` after it *sent* its last
 successful renewal. A rival waits `lease_seconds`, which is longer, from when it *saw* the Lease change. Every write
-is a compare-and-swap, so of rivals that pounce together only one wins.
+is a compare-and-swap, so of rivals that pounce together only one wins. The margin between the two times lets the
+leader's last writes land, so after a term has lapsed the leader itself waits it out too.
 
 A rival also watches the Lease, to see each renewal promptly. The watch only says when to look: without it, a rival
 looks every `retry_seconds`, and takes over that much later at worst.
@@ -83,6 +84,7 @@ class LeaderElector:
         self._retry_seconds = retry_seconds
         self._fields = {"lease": f"{namespace}/{name}", "identity": identity}
         self._held_until = -math.inf
+        self._deadline = -math.inf  # The same, but kept when the term ends.
         self._seen: _Lease | None = None
         self._rival_until = -math.inf
         # The acquire times that this process has sent. They tell its record from that of a twin with its identity.
@@ -109,6 +111,7 @@ class LeaderElector:
                 if await self._serve_term(lead):
                     return
                 log.warning("no longer the leader", extra=self._fields)
+                await self._clock.sleep(self._margin_left())
                 if not self._eligible():
                     await self._release()
         finally:
@@ -205,7 +208,7 @@ class LeaderElector:
         transitions = self._seen.spec.lease_transitions + (not self._is_mine()) if self._seen else 0
         self._claims.append(now)
         sent = await self._write(_Spec(self._identity, math.ceil(self._lease_seconds), now, now, transitions))
-        self._held_until = sent + self._renew_deadline_seconds
+        self._held_until = self._deadline = sent + self._renew_deadline_seconds
 
     async def _renew(self) -> None:
         try:
@@ -220,10 +223,15 @@ class LeaderElector:
             return
         sent = await self._write(replace(self._seen.spec, renew_time=self._timestamp()))
         if self.held():
-            self._held_until = sent + self._renew_deadline_seconds
+            self._held_until = self._deadline = sent + self._renew_deadline_seconds
+
+    def _margin_left(self) -> float:
+        """Seconds for which writes of a term that has lapsed may still land."""
+        since = self._clock.monotonic() - self._deadline
+        return max(self._lease_seconds - self._renew_deadline_seconds - since, 0) if since > -_TICK_SECONDS else 0
 
     async def _release(self) -> None:
-        if self._claims:
+        if self._claims and self._margin_left() <= _TICK_SECONDS:
             await self._attempt(self._vacate, RELEASE_SECONDS)
 
     async def _vacate(self) -> None:

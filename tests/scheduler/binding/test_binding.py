@@ -46,6 +46,22 @@ async def test_a_bind_in_doubt_stays_booked(world, fault):
 
 
 @simulated
+async def test_a_leader_that_stops_gives_a_bind_in_doubt_time_to_land_before_the_next_decides(world):
+    world.add(node("n", 1))
+    leader = await world.start()
+    world.standby("b")
+    await world.pass_time(5)
+    leader.wire.apply_late(4.5, **FIRST)
+    leader.wire.answer(429, times=math.inf, **FIRST)
+    world.add(pod("first", 1))
+    await world.until(lambda: world.writes("first/binding"))
+    world.add(pod("second", 1, priority=9, preemptionPolicy="Never"))
+    await leader.stop()
+    await world.pass_time()
+    assert world.placements() == {"first": "n"}
+
+
+@simulated
 async def test_a_bind_in_doubt_ends_when_its_pod_is_deleted(world):
     await two_pods_for_one_card(world, lambda wire: wire.lose_request(times=math.inf, **FIRST))
     await world.waiting("second")

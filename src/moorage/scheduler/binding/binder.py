@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 64
 _DRAIN_SECONDS = 4
+_MARGIN_SECONDS = 5  # For a bind to land before the next leader starts, as when a lease runs out.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 8.0
 _TELL_AT_PAUSE_SECONDS = 1.0
 LATEST_LANDING_SECONDS = 90  # The API server abandons a request after 60.
@@ -51,16 +52,23 @@ class Binder:
         self._is_assumed = is_assumed
         self.in_flight: set[str] = set()  # By uid.
         self._vacancy = asyncio.Event()
+        self._sent_at: dict[str, float] = {}  # Of the requests that are under way, by uid.
+        self._doubtful_at = -math.inf  # When the latest was sent that got no verdict.
+        self._drained = False
 
     async def vacancy(self) -> None:
         """Wait until another bind may start. Deciding no earlier lets an urgent pod overtake a backlog."""
         await self._until_fewer_than(MAX_IN_FLIGHT)
 
     async def drain(self) -> None:
-        """Wait briefly for the answers to binds under way, so that the next leader's first list includes them."""
+        """Give binds that are under way or in doubt time to land, so that the next leader's first list has them."""
+        clock = self._client.clock
         with contextlib.suppress(TimeoutError):
-            async with self._client.clock.timeout(_DRAIN_SECONDS):
+            async with clock.timeout(_DRAIN_SECONDS):
                 await self._until_fewer_than(1)
+        self._drained = True
+        latest = max([self._doubtful_at, *self._sent_at.values()])
+        await clock.sleep(max(latest + _MARGIN_SECONDS - clock.monotonic(), 0))
 
     async def _until_fewer_than(self, binds: int) -> None:
         while len(self.in_flight) >= binds:
@@ -96,7 +104,7 @@ class Binder:
     ) -> Outcome:
         clock, doubt_ends, pause = self._client.clock, -math.inf, _FIRST_PAUSE_SECONDS
         while error is not None and self._is_assumed(pod.uid):
-            if isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status >= 500):
+            if _may_land(error):
                 doubt_ends = clock.monotonic() + LATEST_LANDING_SECONDS
             in_doubt = clock.monotonic() < doubt_ends
             if isinstance(error, Conflict | NotFound) or (doubt_ends > -math.inf and not in_doubt):
@@ -117,10 +125,17 @@ class Binder:
         return Outcome()
 
     async def _send(self, pod: Ref, body: writes.Body) -> KubeError | None:
+        if self._drained:
+            await asyncio.Event().wait()  # Until the term ends.
+        sent_at = self._sent_at[pod.uid] = self._client.clock.monotonic()
         try:
             await self._client.post(PODS, pod.name, "binding", body, namespace=pod.namespace)
         except RequestFailed as error:
+            if _may_land(error):
+                self._doubtful_at = max(self._doubtful_at, sent_at)
             return error
+        finally:
+            self._sent_at.pop(pod.uid, None)
         return None
 
     async def _look_up(self, pod: Ref, node: str) -> _Fate:
@@ -133,3 +148,7 @@ class Binder:
         if current.metadata.uid != pod.uid or current.spec.node_name not in ("", node):
             return _Fate.GONE
         return _Fate.BOUND if current.spec.node_name else _Fate.UNBOUND
+
+
+def _may_land(error: KubeError) -> bool:
+    return isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status >= 500)
