@@ -91,3 +91,13 @@ def test_a_pod_that_may_bar_members_from_a_node_waits_for_the_plan(of_members, o
         pod("awkward", **{"cpu": 1} | of_pod, nodeSelector={HOST: "pair-0"}), pod("light", cpu=2), seconds_a_step=1
     )
     assert set(scene.bound) == {"light"}
+
+
+def test_a_pod_whose_quota_allows_only_a_device_of_the_gangs_kind_goes_after_the_plan():
+    scene = Scene(*pairs(SIZE + 1), node("roomy", 1, 80000), *gang("g", SIZE, 2))
+    quota = {"metadata": {"name": "q", "namespace": "other"}, "spec": {"hard": {f"limits.{GPU_MEMORY}": "16000"}}}
+    scene.cluster.apply_quota(msgspec.convert(quota, ResourceQuota))
+    scene.plan(elsewhere(pod("whole", 1)), seconds_a_step=1)
+    assert scene.bound == {}
+    scene.decide()
+    assert scene.bound["whole"].startswith("pair-")

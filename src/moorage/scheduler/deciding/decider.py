@@ -6,7 +6,6 @@ Its owner feeds events to `cluster`, calls `next_turn` until that gives nothing,
 import math
 from collections import deque
 from contextlib import closing
-from functools import partial
 
 import numpy as np
 
@@ -218,8 +217,10 @@ class Decider(Listener):
             return
         pod = self.cluster.pending.get(heir)
         need = pod.need if pod and self.lines.line_of(pod) else None
-        if pod and isinstance(need, Request) and (booking := self._finder.place_in_hold(pod, need)):
-            self._place(pod, need, booking)
+        if not (pod and isinstance(need, Request) and (booking := self._finder.place_in_hold(pod, need))):
+            return
+        if charged := self._charge(pod, need, booking):
+            self._place(pod, charged)
 
     def _decide_in(self, interlude: Interlude) -> None:
         ends_at = self.cluster.now() + _PAUSE_SECONDS
@@ -251,24 +252,29 @@ class Decider(Listener):
             return
         if self._outlet.is_stuck(booking.node):
             booking = self._choose_unlocked(request) or booking
-        if kept is not None and kept[self.engine.ledger.nodes[booking.node].row]:
-            booking = self._choose_briefly(request, kept)
-        if booking:
-            self._place(pod, request, booking, kept)
+        if kept is not None and self._is_on(kept, booking):
+            booking = self.engine.choose(request, np.flatnonzero(~kept), Effort())
+        if booking and (booking := self._charge(pod, request, booking)) is None:
+            return
+        if booking and not (kept is not None and self._is_on(kept, booking)):  # Its quota may have moved it.
+            self._place(pod, booking)
         else:
             self.lines.set_aside(line)
 
-    def _place(self, pod: PendingPod, request: Request, booking: Booking, kept: Mask | None = None) -> None:
+    def _is_on(self, rows: Mask, booking: Booking) -> bool:
+        return bool(rows[self.engine.ledger.nodes[booking.node].row])
+
+    def _charge(self, pod: PendingPod, request: Request, booking: Booking) -> Booking | None:
         if booking.grants or booking.unnamed:
-            choose = partial(self._choose_briefly, kept=kept)
-            if (charged := self._admission.charge(pod, request, booking, choose)) is None:
-                return
-            booking = charged
+            return self._admission.charge(pod, request, booking, self._choose_briefly)
+        return booking
+
+    def _place(self, pod: PendingPod, booking: Booking) -> None:
         self.cluster.assume(pod, booking)
         self._outlet.bind(pod, booking, "")
 
-    def _choose_briefly(self, request: Request, kept: Mask | None) -> Booking | None:
-        return self.engine.choose(request, None if kept is None else np.flatnonzero(~kept), Effort())
+    def _choose_briefly(self, request: Request) -> Booking | None:
+        return self.engine.choose(request, None, Effort())
 
     def _choose_unlocked(self, request: Request) -> Booking | None:
         ledger = self.engine.ledger
