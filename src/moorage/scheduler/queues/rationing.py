@@ -28,7 +28,9 @@ class Rationing:
         self._lines: dict[str, dict[_Key, Line]] = {}  # By namespace.
         self._key_of: dict[str, _Key] = {}
         self._by_size: set[str] = set()  # Namespaces where a smaller device might let a pod through.
-        self._due: set[str] = set()
+        self._too_large: set[str] = set()  # The uids of such pods. Only what eases can help them.
+        self._due: set[str] = set()  # Namespaces where something has eased.
+        self._moving: set[str] = set()  # Those where a pod has had its turn, so that the next may follow.
         self._scouts: dict[str, str] = {}  # The namespaces of pods that were let through, and have had no turn yet.
 
     def __len__(self) -> int:
@@ -44,9 +46,11 @@ class Rationing:
         self._lines.setdefault(pod.ref.namespace, {}).setdefault(key, Line(request)).add(pod)
         if by_size:
             self._by_size.add(pod.ref.namespace)
+            self._too_large.add(pod.ref.uid)
 
     def remove(self, pod: PendingPod) -> None:
         if key := self._key_of.pop(pod.ref.uid, None):
+            self._too_large.discard(pod.ref.uid)
             namespace = pod.ref.namespace
             lines = self._lines[namespace]
             del lines[key].pods[pod.order]
@@ -59,7 +63,7 @@ class Rationing:
     def settled(self, pod: PendingPod) -> None:
         """A pod has been placed, parked or deleted. If it was let through, the next may follow."""
         if namespace := self._scouts.pop(pod.ref.uid, None):
-            self._due.add(namespace)
+            self._moving.add(namespace)
 
     def node_gained(self) -> None:
         self._due |= self._by_size
@@ -71,12 +75,14 @@ class Rationing:
         return [line for lines in self._lines.values() for line in lines.values()]
 
     def review(self, eased: set[str]) -> None:
-        if not (self._due or eased):
+        if not (self._due or self._moving or eased):
             return
         due, self._due = self._due | eased, set()
-        for namespace in sorted(due):
+        moving, self._moving = self._moving, set()
+        for namespace in sorted(due | moving):
             for line in list(self._lines.get(namespace, {}).values()):
-                if self._passes(pod := line.first(), line.request):
+                pod = line.first()
+                if (namespace in due or pod.ref.uid not in self._too_large) and self._passes(pod, line.request):
                     self.remove(pod)
                     self._scouts[pod.ref.uid] = namespace
                     self._let_through(pod)
