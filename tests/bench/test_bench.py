@@ -83,7 +83,7 @@ def test_a_whole_run_without_the_openb_trace(binaries, tmp_path):
 
     figures = [figure for findings in outcome["benchmarks"].values() for figure in findings["figures"]]
     verdicts = [figure["met"] for figure in figures if figure["target"]]
-    assert len(verdicts) == 44
+    assert len(verdicts) == 46
     assert len(outcome["failures"]) == verdicts.count(False) == done.stdout.count("MISSED")
     assert done.returncode == (0 if all(verdicts) else 1)
     assert "A generated trace" in done.stdout
