@@ -64,6 +64,7 @@ async def test_a_fault_moves_one_member_within_its_rack_and_the_device_is_reset_
 
     live.start()
     await eventually(all_open)
+    await eventually(lambda: machine.kubelet.slots.get(GPU))  # They are offered only once the inventory is stored.
     add("train-0")
     add("train-1")
     bad, good = await run("train-0"), await run("train-1")
