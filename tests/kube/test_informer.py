@@ -21,6 +21,17 @@ def fill(world, names):
         world.api.put(WIDGETS, widget(name))
 
 
+def change_at_random(api, chance, names, faults):
+    """Write or remove one widget, and sometimes strike with a fault."""
+    name = chance.choice(names)
+    if api.get(WIDGETS, name) and chance.random() < 0.4:
+        api.remove(WIDGETS, name)
+    else:
+        api.put(WIDGETS, widget(name, chance.randrange(100)))
+    if chance.random() < 0.3:
+        chance.choice(faults)()
+
+
 @simulated
 async def test_lists_and_then_follows(world):
     fill(world, "ab")
@@ -220,13 +231,7 @@ async def test_the_mirror_converges_after_any_faults(world, seed, monkeypatch, c
         *[wire.heal] * 4,
     ]
     for _ in range(300):
-        name = chance.choice("abcdefghij")
-        if api.get(WIDGETS, name) and chance.random() < 0.4:
-            api.remove(WIDGETS, name)
-        else:
-            api.put(WIDGETS, widget(name, chance.randrange(100)))
-        if chance.random() < 0.3:
-            chance.choice(faults)()
+        change_at_random(api, chance, "abcdefghij", faults)
         await world.clock.sleep(chance.choice([0, 0.03, 0.1, 5]))
     wire.heal()
     truth = {obj["metadata"]["uid"]: msgspec.convert(obj, Widget) for obj in api.all(WIDGETS)}
@@ -371,13 +376,7 @@ async def test_versions_only_rise_through_relists_that_fail_or_are_cancelled(wor
     mirror = await Mirror(world.client, urgent="size=1", **options).start()
     faults = [wire.hold, wire.release, wire.release, api.expire_history, lambda: wire.lose_request(path="continue=")]
     for _ in range(200):
-        name = chance.choice("abcdefghijkl")
-        if api.get(WIDGETS, name) and chance.random() < 0.4:
-            api.remove(WIDGETS, name)
-        else:
-            api.put(WIDGETS, widget(name, chance.randrange(100)))
-        if chance.random() < 0.3:
-            chance.choice(faults)()
+        change_at_random(api, chance, "abcdefghijkl", faults)
         if chance.random() < 0.03:
             mirror.task.cancel()
             await asyncio.wait([mirror.task])
