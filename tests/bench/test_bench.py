@@ -1,15 +1,11 @@
 """The benchmarks at toy sizes. These check what is measured and reported, never how fast."""
 
 import json
-import os
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from bench import groups, openb
+from bench import openb
 from bench.ceiling import ceiling_subject
 from bench.findings import Figure, Target
 from bench.report import Outcome
@@ -17,17 +13,8 @@ from bench.rig import run_trial
 from bench.suite import Sizes
 from bench.workload import Job
 from moorage.replay.files import pods_csv
+from tests.support.bench import ROOT, bench
 from tests.support.traces import pod
-
-ROOT = Path(__file__).parents[2]
-
-
-def bench(*arguments):
-    env = {
-        name: value for name, value in os.environ.items() if name not in (openb.DIRECTORY_VARIABLE, groups.RAY_VARIABLE)
-    }
-    argv = [sys.executable, "-m", "bench", *map(str, arguments)]
-    return subprocess.run(argv, cwd=ROOT, env=env, capture_output=True, text=True)
 
 
 def write_traces(directory, pods):

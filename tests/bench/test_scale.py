@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.bench.test_bench import bench
+from tests.support.bench import bench
 
 
 @pytest.mark.lengthy
