@@ -4,6 +4,7 @@ Pods of one queue with equal requests stand in one line. If the first fits nowhe
 parked until a node gains something. That keeps a backlog cheap: the work is per distinct request, not per pod.
 """
 
+import bisect
 import copy
 import heapq
 import itertools
@@ -22,19 +23,21 @@ class Line:
         self.queue = queue
         self.key = _key(request, queue)
         self.pods: dict[Order, PendingPod] = {}
-        self._orders: list[Order] = []  # A heap that may also hold pods that have left.
+        self._orders: list[Order] = []  # Sorted. Shifting it costs less than a heap's comparisons.
 
     def add(self, pod: PendingPod) -> None:
         self.pods[pod.order] = pod
-        if len(self._orders) > 2 * len(self.pods):
-            self._orders = sorted(self.pods)
-        else:
-            heapq.heappush(self._orders, pod.order)
+        bisect.insort(self._orders, pod.order)
+
+    def remove(self, pod: PendingPod) -> None:
+        del self.pods[pod.order]
+        del self._orders[0 if self._orders[0] is pod.order else bisect.bisect_left(self._orders, pod.order)]
 
     def first(self) -> PendingPod:
-        while self._orders[0] not in self.pods:
-            heapq.heappop(self._orders)
         return self.pods[self._orders[0]]
+
+    def in_order(self, most: int | None = None) -> list[PendingPod]:
+        return [self.pods[order] for order in self._orders[:most]]
 
 
 class Lines:
@@ -65,7 +68,7 @@ class Lines:
 
     def remove(self, pod: PendingPod) -> None:
         if line := self._line_of.pop(pod.ref.uid, None):
-            del line.pods[pod.order]
+            line.remove(pod)
             if not line.pods:
                 self.parked.pop(line.key, None)
                 self._ready.pop(line.key, None)

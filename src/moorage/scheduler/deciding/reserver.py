@@ -4,7 +4,6 @@ A reservation is a tentative hold that waits only for running pods, never for ot
 staked over it later: then the pod still takes its room when that is free, and gives it up if the gang is ahead in line.
 """
 
-import heapq
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -134,11 +133,11 @@ class Reserver(Remedy):
         self._hopeless = {request: as_of for request, as_of in self._hopeless.items() if request in requests}
         most, ripe = self.limits.most_pods, []
         for line in self._stuck.values():
-            for order in () if self._is_hopeless(line.request) else heapq.nsmallest(most, line.pods):
-                if (ripe_at := (seconds_of(order[1]) or 0) + self.limits.patience_seconds) > now:
+            for pod in () if self._is_hopeless(line.request) else line.in_order(most):
+                if (ripe_at := (seconds_of(pod.order[1]) or 0) + self.limits.patience_seconds) > now:
                     self._due_at = min(self._due_at, ripe_at)
-                elif line.pods[order] in self._places or line.pods[order].ref.uid not in self._holds.by_heir:
-                    ripe.append(line.pods[order])
+                elif pod in self._places or pod.ref.uid not in self._holds.by_heir:
+                    ripe.append(pod)
         return sorted(ripe, key=lambda pod: pod.order)
 
     def _serve(self, pods: list[PendingPod]) -> None:

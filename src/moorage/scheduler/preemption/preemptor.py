@@ -189,7 +189,7 @@ class Preemptor(Remedy):
     def _hear(self, case: Case) -> Steps[bool]:
         """Returns whether time alone might help some of it."""
         cluster = self._cluster
-        waiters: list[Waiter] = [case] if isinstance(case, Gang) else [case.pods[order] for order in sorted(case.pods)]
+        waiters: list[Waiter] = [case] if isinstance(case, Gang) else [*case.in_order()]
         hopeless: set[Claimant] = set()
         again, last = False, None
         for waiter in waiters:

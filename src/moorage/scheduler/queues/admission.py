@@ -52,10 +52,7 @@ class Admission:
         parked = (line for line in self._lines.parked.values() if line.request != line.first().need)
         lines = [line for line in (*self.rationing.lines(), *parked) if self._queue_of(line) in names]
         runs: list[tuple[tuple[Rank, Order], Sequence[Waiter]]] = [
-            (
-                (self._queues.rank(self._queue_of(line), line.request), line.first().order),
-                [line.pods[order] for order in sorted(line.pods)],
-            )
+            ((self._queues.rank(self._queue_of(line), line.request), line.first().order), line.in_order())
             for line in lines
         ]
         runs += [(self._cluster.keeper.precedence(gang), [gang]) for gang in self._cluster.keeper.limited()]

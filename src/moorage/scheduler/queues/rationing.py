@@ -53,7 +53,7 @@ class Rationing:
             self._too_large.discard(pod.ref.uid)
             namespace = pod.ref.namespace
             lines = self._lines[namespace]
-            del lines[key].pods[pod.order]
+            lines[key].remove(pod)
             if not lines[key].pods:
                 del lines[key]
             if not lines:
