@@ -65,6 +65,19 @@ async def test_a_percentage_counts_at_its_size_and_waits_for_a_device_on_which_i
 
 
 @simulated
+async def test_one_departure_lets_in_as_many_whole_gpus_as_the_quota_then_allows(world):
+    quota(world, "q", {MEMORY: 40000})
+    world.add(node("n", 8, 16000), pod("pair", 2))
+    await world.start()
+    await world.bound("pair")
+    world.add(*(pod(f"p{number}", 1) for number in range(3)))
+    assert await settled(world) == ["pair"]
+    remove(world, "pair")
+    await world.pass_time(0.01)
+    assert sorted(world.placements()) == ["p0", "p1"]
+
+
+@simulated
 async def test_pods_count_by_their_peak_and_shrink_after_init(world):
     quota(world, "q", {MEMORY: 9000})
     world.add(node("n", 2), pod("first", 1, 2000, initContainers=[container("i", 1, 9000)]), pod("second", 1, 7000))

@@ -28,10 +28,10 @@ class Rationing:
         self._lines: dict[str, dict[_Key, Line]] = {}  # By namespace.
         self._key_of: dict[str, _Key] = {}
         self._by_size: set[str] = set()  # Namespaces where a smaller device might let a pod through.
-        self._too_large: set[str] = set()  # The uids of such pods. Only what eases can help them.
+        self._too_large: set[str] = set()  # The uids of such pods. Another line's turn cannot help them.
         self._due: set[str] = set()  # Namespaces where something has eased.
-        self._moving: set[str] = set()  # Those where a pod has had its turn, so that the next may follow.
-        self._scouts: dict[str, str] = {}  # The namespaces of pods that were let through, and have had no turn yet.
+        self._moving: set[_Key] = set()  # Lines whose pod has had its turn, so that the next may follow.
+        self._scouts: dict[str, _Key] = {}  # The lines of pods that were let through, and have had no turn yet.
 
     def __len__(self) -> int:
         return len(self._key_of)
@@ -40,13 +40,15 @@ class Rationing:
         return uid in self._key_of
 
     def hold(self, pod: PendingPod, request: Request, *, by_size: bool) -> None:
-        self._scouts.pop(pod.ref.uid, None)
         self.remove(pod)
         key = self._key_of[pod.ref.uid] = (pod.account, request)
+        if (scouted := self._scouts.pop(pod.ref.uid, key)) != key:  # It has changed, and says nothing of that line.
+            self._moving.add(scouted)
         self._lines.setdefault(pod.ref.namespace, {}).setdefault(key, Line(request)).add(pod)
         if by_size:
             self._by_size.add(pod.ref.namespace)
             self._too_large.add(pod.ref.uid)
+            self._moving.discard(key)  # Or else a pod whose room is held would let itself through without end.
 
     def remove(self, pod: PendingPod) -> None:
         if key := self._key_of.pop(pod.ref.uid, None):
@@ -62,8 +64,8 @@ class Rationing:
 
     def settled(self, pod: PendingPod) -> None:
         """A pod has been placed, parked or deleted. If it was let through, the next may follow."""
-        if namespace := self._scouts.pop(pod.ref.uid, None):
-            self._moving.add(namespace)
+        if key := self._scouts.pop(pod.ref.uid, None):
+            self._moving.add(key)
 
     def node_gained(self) -> None:
         self._due |= self._by_size
@@ -79,10 +81,11 @@ class Rationing:
             return
         due, self._due = self._due | eased, set()
         moving, self._moving = self._moving, set()
-        for namespace in sorted(due | moving):
-            for line in list(self._lines.get(namespace, {}).values()):
+        for namespace in sorted(due | {account.namespace for account, _ in moving}):
+            for key, line in list(self._lines.get(namespace, {}).items()):
                 pod = line.first()
-                if (namespace in due or pod.ref.uid not in self._too_large) and self._passes(pod, line.request):
+                has_hope = namespace in due or key in moving or pod.ref.uid not in self._too_large
+                if has_hope and self._passes(pod, line.request):
                     self.remove(pod)
-                    self._scouts[pod.ref.uid] = namespace
+                    self._scouts[pod.ref.uid] = key
                     self._let_through(pod)
