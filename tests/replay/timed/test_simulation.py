@@ -110,6 +110,13 @@ def test_pods_of_an_unknown_queue_are_warned_of(tmp_path, two_queues):
     assert "the queue c does not exist" in warning
 
 
+@pytest.mark.parametrize("name", ["/", "a/"])
+def test_a_queue_with_a_name_that_no_cluster_would_store_is_refused(tmp_path, name):
+    (queues := tmp_path / "queues.yaml").write_text(QUEUE.format(json.dumps(name), 0))
+    with pytest.raises(MoorageError, match=f"a queue is named '{name}', but"):
+        run_replay(*write_trace(tmp_path, [4], [row("p")]), "--departures", "--queues", queues)
+
+
 def test_a_seed_gives_one_result_whatever_the_hash_seed(tmp_path, two_queues):
     rows = [
         row(f"p{n}", (1, 1, 2, 4)[n % 4], share=1000 if n % 4 else 300, priority=n % 3, queue="ab"[n % 2])

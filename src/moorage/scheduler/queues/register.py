@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from moorage.dialects.queues import QueueObject, read_queue, salvage
 from moorage.kube.feeds import Feed
 from moorage.kube.resources import QUEUES, Ref
+from moorage.model.errors import InvalidInput
 from moorage.model.occupants import Claimant, Occupant, Permit
 from moorage.model.queues import NO_QUEUE, Queue, QueueStatus
 from moorage.model.quotas import Account
@@ -155,6 +156,9 @@ class Register(Gate):
         return bool(self._queues) and self.books.tree.queue_of(account) in self.books.tree.limited
 
     def _set(self, wire: QueueObject, queue: Queue) -> None:
+        # The tree keeps such names for itself. An API server stores none, but a file may.
+        if not queue.name or "/" in queue.name:
+            raise InvalidInput(f"a queue is named {queue.name!r:.100}, but a name must not be empty or have a slash")
         self.objects[queue.name] = wire
         if self._queues.get(queue.name) != queue:
             self._queues[queue.name] = queue
