@@ -5,7 +5,7 @@ import secrets
 import sys
 import traceback
 
-from tests.fuzz.target import fuzz
+from tests.fuzz.target import Stuck, fuzz
 from tests.fuzz.targets import TARGETS
 
 
@@ -21,7 +21,7 @@ def main() -> int:
     for name in flags.targets or TARGETS:
         try:
             verdicts = fuzz(TARGETS[name], seed=flags.seed, examples=flags.examples)
-        except Exception:
+        except (Exception, Stuck):
             traceback.print_exc()
             print(f'{name:20} FAILED: make fuzz ARGS="{name} --seed {flags.seed} --examples {flags.examples}"')
             failures += 1

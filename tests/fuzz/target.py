@@ -1,6 +1,7 @@
 """A parser with valid samples, and the run that feeds it damaged ones."""
 
 import logging
+import signal
 import tempfile
 import warnings
 from collections import Counter
@@ -18,6 +19,7 @@ from moorage.model.errors import InvalidInput
 from tests.fuzz.mutations import JSON_FRAGMENTS, Mutant, encode
 
 LONGEST_ERROR = 4200  # With whatever introduces it.
+_PATIENCE_SECONDS = 60  # Of CPU time, for one input. The first may compile the scorer.
 
 # Each edit has a seed of its own, so shrinking drops those that do not matter.
 _EDITS = st.lists(st.tuples(st.binary(min_size=6, max_size=6), st.text() | st.binary()), min_size=1, max_size=3)
@@ -50,6 +52,24 @@ class Target:
         return False
 
 
+class Stuck(BaseException):
+    """Not an Exception, so that no service swallows it and Hypothesis does not try the input again."""
+
+
+@contextmanager
+def _must_end(data: bytes) -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise Stuck(f"no end to the input {data!r:.10000}")
+
+    previous = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
 class _Rethrow(logging.Handler):
     """A service logs an exception and carries on, which must not hide it here."""
 
@@ -70,7 +90,8 @@ def fuzz(target: Target, *, seed: int, examples: int) -> Counter[bool]:
     def run(edits: list[tuple[bytes, str | bytes]]) -> None:
         data = target.damaged(edits)
         hypothesis.note(f"input: {data!r:.10000}")
-        verdicts[target.accepts(data)] += 1
+        with _must_end(data):
+            verdicts[target.accepts(data)] += 1
 
     logging.disable(logging.WARNING)
     logging.root.addHandler(handler := _Rethrow())

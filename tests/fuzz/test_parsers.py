@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import moorage
-from tests.fuzz.target import fuzz
+from tests.fuzz.target import Stuck, Target, fuzz
 from tests.fuzz.targets import TARGETS
 
 SOURCE = Path(moorage.__file__).parent
@@ -41,6 +41,16 @@ def test_damaged_input_gives_a_sound_value_or_a_clear_error(target):
     for sample in target.samples:
         target.use(target.write(sample))
     assert fuzz(target, seed=0, examples=EXAMPLES)[True], "no input got past the parser"
+
+
+def test_a_parser_that_never_ends_is_stopped_with_its_input(monkeypatch):
+    def spin(_data):
+        while True:
+            pass
+
+    monkeypatch.setattr("tests.fuzz.target._PATIENCE_SECONDS", 0.01)
+    with pytest.raises(Stuck, match="no end to the input b"):
+        fuzz(Target(spin, [{"a": 1}]), seed=0, examples=1)
 
 
 _DEEP = b"[" * 20_000 + b"]" * 20_000
