@@ -83,6 +83,30 @@ async def test_an_init_container_runs_again_after_a_reboot(running):
     assert cards(await running.kubelet.start_container("p", "init")) == ["/dev/nvidia1"]
 
 
+def is_running(node, name):
+    node.api.put(PODS, node.api.get(PODS, name) | {"status": {"phase": "Running"}})
+
+
+async def test_a_reboot_does_not_give_a_pods_card_to_one_that_was_promised_it_too(running):
+    await running.run("first", share(0))
+    is_running(running, "first")
+    await running.bind("late", {"main": [share(0)]})
+    await reboot(running)
+    with pytest.raises(NotStarted, match="over-commit"):
+        await running.kubelet.start_container("late", "main")
+    assert cards(await running.kubelet.start_container("first", "main")) == ["/dev/nvidia0"]
+
+
+async def test_of_two_pods_that_ran_and_no_longer_fit_together_one_starts_after_a_reboot(running):
+    for name in ("one", "other"):
+        await running.bind(name, {"main": [share(0)]})
+        is_running(running, name)
+    await reboot(running)
+    await running.kubelet.start_container("other", "main")
+    with pytest.raises(NotStarted, match="over-commit"):
+        await running.kubelet.start_container("one", "main")
+
+
 @cases("rebooted", {"after a reboot": True, "in a new sandbox": False})
 async def test_an_init_container_that_runs_again_gets_its_partition_and_then_makes_way(mig, rebooted):
     await past_its_init_container(mig)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from moorage.agent import vetting
 from moorage.agent.outfits import Outfit, Refusal
@@ -176,7 +176,7 @@ class Tenants:
         self._check_health(pod, [share.device for _, share in shares], resident=uid in started)
         # One that has started keeps its place, whatever has come since. But an init container gave its own up.
         if again or uid not in started:
-            vetting.check_room(stock, pod, (pods[other] for other in started - {uid} if other in pods))
+            vetting.check_room(stock, pod, _ahead_of(pod, pods, started))
         if uid not in self._pods.by_uid:
             self._unseen[uid] = reported
         if any(share.partition for _, share in shares):
@@ -222,6 +222,14 @@ class Tenants:
                     yield _held(share, item, item.instance)
                 elif made := self.partitions.find((uid, grant.container), position, item.found.id, share.partition):
                     yield _held(share, item, made)
+
+
+def _ahead_of(pod: objects.Pod, pods: Mapping[str, objects.Pod], started: Container[str]) -> Iterator[objects.Pod]:
+    """A reboot takes the tickets away, but pods that ran before it still go ahead of one that never has."""
+    is_new = pod.status.phase != "Running"
+    for uid, other in pods.items():
+        if uid != pod.metadata.uid and (uid in started or (is_new and other.status.phase == "Running")):
+            yield other
 
 
 def _held(share: Share, item: Item, instance: Instance | None) -> Held:
