@@ -84,7 +84,8 @@ async def test_an_init_container_runs_again_after_a_reboot(running):
 
 
 def is_running(node, name):
-    node.api.put(PODS, node.api.get(PODS, name) | {"status": {"phase": "Running"}})
+    stored = node.api.get(PODS, name)
+    node.api.put(PODS, stored | {"status": stored["status"] | {"phase": "Running"}})
 
 
 async def test_a_reboot_does_not_give_a_pods_card_to_one_that_was_promised_it_too(running):
@@ -95,6 +96,27 @@ async def test_a_reboot_does_not_give_a_pods_card_to_one_that_was_promised_it_to
     with pytest.raises(NotStarted, match="over-commit"):
         await running.kubelet.start_container("late", "main")
     assert cards(await running.kubelet.start_container("first", "main")) == ["/dev/nvidia0"]
+
+
+async def test_after_a_reboot_a_new_pod_waits_for_an_init_container_that_must_run_again(running):
+    await running.bind("p", {"main": [share(0)]}, init={"init": [share(1)]})
+    await running.kubelet.start_container("p", "init")
+    init_succeeded(running)
+    await running.kubelet.start_container("p", "main")
+    is_running(running, "p")
+    await running.bind("late", {"main": [share(1)]})
+    await reboot(running)
+    with pytest.raises(NotStarted, match="over-commit"):
+        await running.kubelet.start_container("late", "main")
+    assert cards(await running.kubelet.start_container("p", "init")) == ["/dev/nvidia1"]
+
+
+async def test_a_running_pod_that_only_copied_a_grant_is_in_nobodys_way(running):
+    await running.bind("p", {"main": [share(0)]})
+    copied = running.api.get(PODS, "p")["metadata"]["annotations"]
+    running.api.put(PODS, pod("copy", nodeName="n", annotations=copied, status={"phase": "Running"}))
+    await running.until(lambda: len(running.agent.pods.by_uid) == 2)
+    assert cards(await running.kubelet.start_container("p", "main")) == ["/dev/nvidia0"]
 
 
 async def test_of_two_pods_that_ran_and_no_longer_fit_together_one_starts_after_a_reboot(running):

@@ -96,12 +96,12 @@ class SimulatedNode:
     async def bind(self, name, shares, *, init=None, resource=GPU, granted=True):
         """`shares` and `init` give each container's shares, as in the grant."""
         await self.until(lambda: self.kubelet.slots.get(resource))  # Each resource registers on its own.
-        inits, apps = ([container(each) for each in group] for group in (init or {}, shares))
+        limits = [{each: {resource: len(held) or 1} for each, held in group.items()} for group in (shares, init or {})]
+        apps, inits = ([container(each, limits=wanted) for each, wanted in group.items()] for group in limits)
         grant = {GRANT: json.dumps({"version": 1, "containers": (init or {}) | shares})} if granted else {}
         manifest = pod(name, nodeName="n", annotations=grant, containers=apps, initContainers=inits)
         manifest["metadata"]["uid"] = name
         self.api.put(PODS, manifest)
-        limits = [{each: {resource: len(held) or 1} for each, held in group.items()} for group in (shares, init or {})]
         await self.kubelet.admit(name, *limits)
 
     async def run(self, name, *shares, **how):

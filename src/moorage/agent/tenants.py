@@ -176,7 +176,7 @@ class Tenants:
         self._check_health(pod, [share.device for _, share in shares], resident=uid in started)
         # One that has started keeps its place, whatever has come since. But an init container gave its own up.
         if again or uid not in started:
-            vetting.check_room(stock, pod, _ahead_of(pod, pods, started))
+            vetting.check_room(stock, pod, self._ahead_of(pod, stock, pods, started))
         if uid not in self._pods.by_uid:
             self._unseen[uid] = reported
         if any(share.partition for _, share in shares):
@@ -203,6 +203,17 @@ class Tenants:
             self._annotations[Ref(tenant.namespace, tenant.pod, uid)] = annotations
         return outfit
 
+    def _ahead_of(
+        self, pod: objects.Pod, stock: Stock, pods: Mapping[str, objects.Pod], started: Container[str]
+    ) -> Iterator[objects.Pod]:
+        """A reboot takes the tickets away, but pods that ran before it still go ahead of one that never has."""
+        is_new, offered = pod.status.phase != "Running", stock.slots()
+        for uid, other in pods.items():
+            if is_new and other.status.phase == "Running" and vetting.asks_for(other, offered):
+                yield self.partitions.reruns.corrected(other)
+            elif uid in started and uid != pod.metadata.uid:
+                yield other
+
     def _check_health(self, pod: objects.Pod, devices: Sequence[str], *, resident: bool) -> None:
         uid, phase = pod.metadata.uid, pod.status.phase
         self._turned_away.discard(uid)
@@ -222,14 +233,6 @@ class Tenants:
                     yield _held(share, item, item.instance)
                 elif made := self.partitions.find((uid, grant.container), position, item.found.id, share.partition):
                     yield _held(share, item, made)
-
-
-def _ahead_of(pod: objects.Pod, pods: Mapping[str, objects.Pod], started: Container[str]) -> Iterator[objects.Pod]:
-    """A reboot takes the tickets away, but pods that ran before it still go ahead of one that never has."""
-    is_new = pod.status.phase != "Running"
-    for uid, other in pods.items():
-        if uid != pod.metadata.uid and (uid in started or (is_new and other.status.phase == "Running")):
-            yield other
 
 
 def _held(share: Share, item: Item, instance: Instance | None) -> Held:
