@@ -78,6 +78,21 @@ async def test_one_departure_lets_in_as_many_whole_gpus_as_the_quota_then_allows
 
 
 @simulated
+async def test_on_a_full_cluster_no_pod_goes_on_blaming_a_quota_that_was_deleted(world):
+    names = [f"p{number}" for number in range(8)]
+    world.add(node("n", 1), pod("full", 1))
+    await world.start()
+    await world.bound("full")
+    quota(world, "q", {MEMORY: 0})
+    await settled(world)
+    world.add(*(pod(name, 1, 1000) for name in names))
+    assert {(await world.waiting(name))[0] for name in names} == {"QuotaExceeded"}
+    world.api.remove(QUOTAS, "q")
+    await world.pass_time(60)
+    assert {(await world.waiting(name))[0] for name in names} == {"Unschedulable"}
+
+
+@simulated
 async def test_pods_count_by_their_peak_and_shrink_after_init(world):
     quota(world, "q", {MEMORY: 9000})
     world.add(node("n", 2), pod("first", 1, 2000, initContainers=[container("i", 1, 9000)]), pod("second", 1, 7000))

@@ -76,7 +76,7 @@ class Decider(Listener):
         self._finder.unpark_helped()
         if not self._members_to_bind:
             self._members_in_a_row = 0
-            return self._turn_of_others()
+            return self._turn_of_others() or self.rationing.is_moving
         # Members have their places, so pods may go between their binds. A plan may not, since it can take seconds.
         if self._members_in_a_row >= _MEMBERS_PER_OTHER_TURN and self._turn_of_others() is True:
             self._members_in_a_row = 0

@@ -39,6 +39,11 @@ class Rationing:
     def __contains__(self, uid: str) -> bool:
         return uid in self._key_of
 
+    @property
+    def is_moving(self) -> bool:
+        """Whether another `review` is due, though nothing more has eased."""
+        return bool(self._moving)
+
     def hold(self, pod: PendingPod, request: Request, *, by_size: bool) -> None:
         self.remove(pod)
         key = self._key_of[pod.ref.uid] = (pod.account, request)
